@@ -1,0 +1,1 @@
+"""The parent side: invite jobs, admit them and control them as children."""

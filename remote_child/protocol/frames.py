@@ -1,0 +1,196 @@
+"""What a worker can send, in MessagePack. Unknown fields are ignored."""
+
+from typing import Annotated, ClassVar, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.values import Amount, ArtifactName, Blob, Count, Id, Label, Usage
+
+Stream = Literal["control", "messages", "files"]
+Outcome = Literal["completed", "error", "cancelled"]
+RequestKind = Literal["permission", "question"]
+
+
+class Stamp(Struct, frozen=True, array_like=True):
+    """The service's time, in every reply. Echoing it proves life at that time and no later."""
+
+    era: Count
+    at: Amount
+
+
+class Op(Struct, frozen=True, omit_defaults=True, tag_field="op", tag=str.lower):
+    # An operation with a stream is numbered in it. The rest are idempotent by their content.
+    stream: ClassVar[Stream | None] = None
+
+
+class Start(Op, frozen=True):
+    stream = "control"
+    stop_seconds: Amount = 0  # for a worker that needs longer than usual to stop
+
+
+class Attach(Op, frozen=True):
+    """Swap the frame's epoch for the next one."""
+
+    stamp: Stamp
+
+
+class Heartbeat(Op, frozen=True):
+    stamp: Stamp
+    received: Count = 0  # the last command that the worker holds
+    stopping: bool = False
+
+
+class Acknowledge(Op, frozen=True):
+    stream = "control"
+    command: Count
+    applied: bool = True
+    note: Label = ""
+
+
+class Meter(Op, frozen=True):
+    stream = "control"
+    usage: Usage
+
+
+class Message(Op, frozen=True):
+    stream = "messages"
+    text: str
+    to: Label | None = None
+
+
+class Request(Op, frozen=True):
+    stream = "messages"
+    kind: RequestKind
+    subject: str  # the exact operation, or the question
+    seconds: Amount  # left until the deadline
+    options: Annotated[tuple[Label, ...], Meta(max_length=32)] = ()
+    default: str | None = None
+
+
+class Output(Op, frozen=True):
+    offset: Count
+    data: bytes
+
+
+class Put(Op, frozen=True):
+    blob: Blob
+    index: Count
+    data: bytes
+
+
+class Get(Op, frozen=True):
+    blob: Blob
+    index: Count
+
+
+class Artifact(Op, frozen=True):
+    """Keep, under a name, a blob whose chunks have all been put."""
+
+    stream = "files"
+    name: ArtifactName
+    blob: Blob
+
+
+class Checkpoint(Artifact, frozen=True):
+    """An artifact that the next attempt is given."""
+
+
+class Report(Op, frozen=True):
+    """The attempt's end, and all that it produced."""
+
+    outcome: Outcome
+    output: Blob
+    reason: Label | None = None
+    summary: str = ""
+    exit_code: Annotated[int, Meta(ge=-(2**31), le=2**32)] | None = None
+    output_cut: Count = 0  # bytes dropped at the quota
+    streams: dict[Stream, Count] = {}
+    artifacts: Annotated[dict[ArtifactName, Blob], Meta(max_length=500)] = {}
+    checkpoints: Annotated[dict[ArtifactName, Blob], Meta(max_length=500)] = {}
+
+
+Operation = (
+    Start
+    | Attach
+    | Heartbeat
+    | Acknowledge
+    | Meter
+    | Message
+    | Request
+    | Output
+    | Put
+    | Get
+    | Artifact
+    | Checkpoint
+    | Report
+)
+
+
+class _Frame(Struct, frozen=True, omit_defaults=True, tag_field="frame", tag=str.lower):
+    pass
+
+
+class Admit(_Frame, frozen=True):
+    invitation_id: Id
+    secret: Annotated[bytes, Meta(max_length=64)]
+    proof: Annotated[str, Meta(max_length=16_384)]  # a workload token, or the invitation's second secret
+    request_id: Id
+    nonce: Id
+    versions: Annotated[tuple[int, ...], Meta(max_length=16)]
+    ticket: Label | None = None
+
+    def __repr__(self) -> str:
+        return f"Admit({self.invitation_id})"
+
+
+class Leased(_Frame, frozen=True):
+    child_id: Id
+    attempt: Count
+    epoch: Count
+    body: Operation
+    number: Count = 0
+    key: Id | None = None
+    # Identity comes from the ledger. These are read only so that a false claim can be audited.
+    sender: Label | None = None
+    session_id: Label | None = None
+    parent_session_id: Label | None = None
+
+
+class Probe(_Frame, frozen=True):
+    """Asks only whether the service can be reached at an address."""
+
+
+Frame = Admit | Leased | Probe
+
+
+class _AnyOp(Struct):
+    op: Label
+
+
+class _AnyLeased(Struct):
+    child_id: Id
+    body: _AnyOp
+
+
+encode = msgspec.msgpack.Encoder().encode
+_frames = msgspec.msgpack.Decoder[Frame](Frame)
+_OPERATIONS = frozenset(op.__struct_config__.tag for op in get_args(Operation))
+_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
+
+
+def decode_frame(data: bytes) -> Frame:
+    try:
+        return _frames.decode(data)
+    except _UNREADABLE:
+        raise _why_unreadable(data) from None
+
+
+def _why_unreadable(data: bytes) -> RemoteChildError:
+    try:
+        loose = msgspec.msgpack.decode(data, type=_AnyLeased)
+    except _UNREADABLE:
+        return RemoteChildError(Code.FRAME_MALFORMED)
+    code = Code.FRAME_MALFORMED if loose.body.op in _OPERATIONS else Code.OPERATION_UNKNOWN
+    return RemoteChildError(code, child_id=loose.child_id, operation=loose.body.op)

@@ -1,0 +1,64 @@
+"""Allow and deny patterns, which settle a permission request without asking.
+
+An operation is `kind:subject`, as in `execute:pytest -q`. In a pattern `*` stands for any text, and
+nothing else is special. The worker applies the policy too, so it holds while the parent is away.
+"""
+
+import posixpath
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_PATH_KINDS = frozenset({"read", "edit", "delete", "move"})
+# Whatever lets a shell run a second command, or write where the first would not.
+_SHELL_JOINT = re.compile(r"[;&|<>`()\n\r]|\$[{\['\"]")
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        for pattern in self.allow + self.deny:
+            if pattern != "*" and not re.fullmatch(r"[a-z_*]+:.+", pattern, re.DOTALL):
+                raise RemoteChildError(
+                    Code.INVALID, f"The pattern {pattern!r} names no kind. Write it like 'execute:pytest *'."
+                )
+
+    def decide(self, operation: str) -> Literal["allow", "deny"] | None:
+        """The policy's verdict, or None if the parent must be asked. A deny beats any allow."""
+        kind, _, subject = operation.partition(":")
+        subject = subject.strip()
+        if kind in _PATH_KINDS:
+            subject = posixpath.normpath(subject)  # so `src/*` does not cover `src/../.env`
+        whole = f"{kind}:{subject}"
+        compound = kind == "execute" and bool(_SHELL_JOINT.search(subject))
+        readings = {whole}
+        if kind == "execute":
+            readings.update(f"{kind}:{' '.join(part.split())}" for part in _SHELL_JOINT.split(subject))
+
+        if any(_matches(pattern, reading) for pattern in self.deny for reading in readings):
+            return "deny"
+        if compound:
+            return "allow" if {"*", "*:*", "execute:*", whole}.intersection(self.allow) else None
+        return "allow" if any(_matches(pattern, whole) for pattern in self.allow) else None
+
+
+def _matches(pattern: str, text: str) -> bool:
+    if pattern.endswith(" *") and _matches(pattern[:-2], text):
+        return True  # `pytest *` covers a bare `pytest`
+    first, *rest = pattern.split("*")
+    if not rest:
+        return text == pattern
+    *middle, last = rest
+    position, end = len(first), len(text) - len(last)
+    if position > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for piece in middle:
+        if (found := text.find(piece, position, end)) < 0:
+            return False
+        position = found + len(piece)
+    return True

@@ -1,0 +1,92 @@
+"""What the service answers."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.frames import Stamp
+from remote_child.protocol.values import Blob, Brief, Identity
+
+Standing = Literal["live", "stopping", "fenced"]
+CommandKind = Literal["steer", "follow_up", "answer", "stop"]
+
+
+class Terms(Struct, frozen=True):
+    """The limits that a worker has to keep by itself."""
+
+    heartbeat: float
+    request: float
+    message: int
+    output: int
+    artifacts: int
+    inbox_room: int
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    number: int
+    kind: CommandKind
+    text: str
+    seconds: float | None = None  # left until its deadline
+    answers: str | None = None  # the key of the frame that made the request
+    approved: bool | None = None  # set when it answers a permission request
+
+
+class _Result(Struct, frozen=True, omit_defaults=True, tag_field="result", tag=str.lower):
+    pass
+
+
+class Admitted(_Result, frozen=True):
+    version: int
+    nonce: str
+    identity: Identity
+    epoch: int
+    lease: str
+    lease_seconds: float
+    brief: Brief
+    terms: Terms
+    checkpoints: dict[str, Blob] = {}
+
+
+class Beat(_Result, frozen=True):
+    lease: str
+    lease_seconds: float  # counted from when the heartbeat was sent
+    commands: tuple[Command, ...] = ()
+    attach: bool = False  # the child shows as disconnected until it attaches
+
+
+class Attached(_Result, frozen=True):
+    epoch: int
+
+
+class Accepted(_Result, frozen=True):
+    inbox_room: int | None = None
+
+
+class Chunk(_Result, frozen=True):
+    data: bytes
+
+
+class Refusal(_Result, frozen=True):
+    code: str
+    message: str
+    reference: str = ""  # finds the refusal in the parent's audit
+    retry: bool = False
+
+    def error(self) -> RemoteChildError:
+        where = f", reference {self.reference}" if self.reference else ""
+        return RemoteChildError(self.code, f"{self.message} ({self.code}{where})")
+
+
+Result = Admitted | Beat | Attached | Accepted | Chunk | Refusal
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    body: Result
+    standing: Standing | None = None  # None when the frame was not tied to an attempt
+    stamp: Stamp | None = None
+    reason: str | None = None  # why the standing is not live
+
+
+decode_reply = msgspec.msgpack.Decoder(Reply).decode

@@ -1,0 +1,75 @@
+"""A child's states, and the one table of moves between them.
+
+The table holds these invariants:
+
+- `admitted` is reached only from `invited`, so each attempt spends an invitation.
+- `completed` and `cancelled` are reached only on the worker's own report.
+- Silence ends in `expired` if work never started, and otherwise in `uncertain`.
+- Only `retry`, which a parent orders, leads from an end back to work.
+"""
+
+from enum import StrEnum, auto
+
+
+class State(StrEnum):
+    QUEUED = auto()
+    INVITED = auto()
+    ADMITTED = auto()
+    RUNNING = auto()
+    DISCONNECTED = auto()
+    CANCELLING = auto()
+    COMPLETED = auto()
+    ERROR = auto()
+    CANCELLED = auto()
+    REVOKED = auto()
+    EXPIRED = auto()
+    UNCERTAIN = auto()
+
+
+class Trigger(StrEnum):
+    LAUNCH = auto()
+    RELAUNCH = auto()
+    LAUNCH_FAILED = auto()
+    REVOKE = auto()
+    LAPSE = auto()
+    ADMIT = auto()
+    START = auto()
+    QUIET = auto()
+    ATTACH = auto()
+    STOP = auto()
+    REPORT_COMPLETED = auto()
+    REPORT_ERROR = auto()
+    REPORT_CANCELLED = auto()
+    LOST_UNSTARTED = auto()
+    LOST = auto()
+    RETRY = auto()
+
+
+WAITING = frozenset({State.QUEUED, State.INVITED})
+LIVE = frozenset({State.ADMITTED, State.RUNNING, State.DISCONNECTED, State.CANCELLING})
+ENDED = frozenset(State) - WAITING - LIVE
+
+TRANSITIONS: dict[Trigger, tuple[frozenset[State], State]] = {
+    Trigger.LAUNCH: (frozenset({State.QUEUED}), State.INVITED),
+    Trigger.RELAUNCH: (frozenset({State.INVITED}), State.QUEUED),
+    Trigger.LAUNCH_FAILED: (WAITING, State.ERROR),
+    Trigger.REVOKE: (WAITING, State.REVOKED),
+    Trigger.LAPSE: (WAITING, State.EXPIRED),
+    Trigger.ADMIT: (frozenset({State.INVITED}), State.ADMITTED),
+    Trigger.START: (frozenset({State.ADMITTED}), State.RUNNING),
+    Trigger.QUIET: (frozenset({State.RUNNING}), State.DISCONNECTED),
+    Trigger.ATTACH: (frozenset({State.DISCONNECTED}), State.RUNNING),
+    Trigger.STOP: (LIVE - {State.CANCELLING}, State.CANCELLING),
+    Trigger.REPORT_COMPLETED: (LIVE | {State.UNCERTAIN}, State.COMPLETED),
+    Trigger.REPORT_ERROR: (LIVE | {State.UNCERTAIN}, State.ERROR),
+    Trigger.REPORT_CANCELLED: (LIVE | {State.UNCERTAIN}, State.CANCELLED),
+    Trigger.LOST_UNSTARTED: (frozenset({State.ADMITTED, State.CANCELLING}), State.EXPIRED),
+    Trigger.LOST: (LIVE - {State.ADMITTED}, State.UNCERTAIN),
+    Trigger.RETRY: (ENDED, State.QUEUED),
+}
+
+
+def after(state: State, trigger: Trigger) -> State | None:
+    """The state that `trigger` leads to, or None where the table has no such move."""
+    sources, target = TRANSITIONS[trigger]
+    return target if state in sources else None

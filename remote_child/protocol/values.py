@@ -1,0 +1,68 @@
+"""Values that appear in frames, in the store and in what a parent is shown."""
+
+import hashlib
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
+
+from remote_child.protocol.limits import CHUNK
+from remote_child.protocol.policy import Policy
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+Label = Annotated[str, Meta(max_length=200)]
+Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+ARTIFACT_NAME = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,99}\Z"
+ArtifactName = Annotated[str, Meta(pattern=ARTIFACT_NAME)]
+
+TASK_INPUT = "task"
+
+
+class Blob(Struct, frozen=True):
+    """Bytes, named by their SHA-256."""
+
+    sha256: Digest
+    size: Count
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(hashlib.sha256(data).hexdigest(), len(data))
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.size // CHUNK))
+
+    def chunk_size(self, index: int) -> int:
+        return min(CHUNK, self.size - index * CHUNK)
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """An attempt's totals so far, on its worker's word."""
+
+    source: Label
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cost_usd: Amount | None = None
+    model: Label | None = None
+
+
+class Brief(Struct, frozen=True, omit_defaults=True):
+    """What a parent asks of a child. The worker sees it only once admitted."""
+
+    task: str = ""  # empty when the task is large, and is inputs[TASK_INPUT] instead
+    inputs: dict[ArtifactName, Blob] = {}
+    policy: Policy = Policy()
+    time_limit: Amount | None = None
+    max_cost_usd: Amount | None = None
+
+
+class Identity(Struct, frozen=True):
+    """Who a child is. The service chooses all of it."""
+
+    name: str
+    child_id: str
+    session_id: str
+    parent_session_id: str
+    depth: int
+    attempt: int

@@ -1,0 +1,1 @@
+"""The job side: become a child, and start nothing before ADMITTED."""
