@@ -62,6 +62,7 @@ class Attached(_Result, frozen=True):
 
 class Accepted(_Result, frozen=True):
     inbox_room: int | None = None
+    approved: bool | None = None  # set when the policy settled a request, so no answer will follow
 
 
 class Chunk(_Result, frozen=True):

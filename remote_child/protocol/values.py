@@ -51,6 +51,7 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     """What a parent asks of a child. The worker sees it only once admitted."""
 
     task: str = ""  # empty when the task is large, and is inputs[TASK_INPUT] instead
+    follow_ups: tuple[str, ...] = ()  # what was asked after each completion; the last is this attempt's work
     inputs: dict[ArtifactName, Blob] = {}
     policy: Policy = Policy()
     time_limit: Amount | None = None
