@@ -1,0 +1,3 @@
+from worker_sdk.cli import main
+
+main()

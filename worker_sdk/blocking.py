@@ -1,0 +1,95 @@
+"""The child's calls for programs with no event loop."""
+
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from worker_sdk.child import Child, ChildBase, ended
+from worker_sdk.session import Session
+from worker_sdk.tasks import Background
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Ignored by default and almost never used, so it is free to borrow and harmless if it comes late.
+_INTERRUPT = signal.SIGURG
+
+
+class Stopped(BaseException):
+    """Raised once in a blocking body that must stop. As with Ctrl-C, `except Exception` lets it pass."""
+
+
+def _blocking(
+    method: Callable[Concatenate[Child, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingChild", P], T]:
+    @wraps(method)
+    def call(self: "BlockingChild", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait(method(self._child, *args, **kwargs))
+
+    return call
+
+
+class BlockingChild(ChildBase):
+    """`Child`, with calls that block.
+
+    A stop raises `Stopped` wherever the main thread is. A body on another thread gets it from its next call.
+    """
+
+    send = _blocking(Child.send)
+    ask_permission = _blocking(Child.ask_permission)
+    ask = _blocking(Child.ask)
+    next_instruction = _blocking(Child.next_instruction)
+    report_usage = _blocking(Child.report_usage)
+    checkpoint = _blocking(Child.checkpoint)
+    artifact = _blocking(Child.artifact)
+    restore = _blocking(Child.restore)
+    download = _blocking(Child.download)
+    flush = _blocking(Child.flush)
+    complete = _blocking(Child.complete)
+    fail = _blocking(Child.fail)
+    finish = _blocking(Child.finish)
+
+    def __init__(self, session: Session, background: Background) -> None:
+        super().__init__(session, background)
+        self._child = Child(session, background)
+        self._body = threading.current_thread()
+        self._armed = False
+        self._restore_handler: Callable[[], object] = lambda: None
+
+    def _arm(self) -> None:
+        self._armed = True
+        if self._body is threading.main_thread():
+            previous = signal.signal(_INTERRUPT, lambda *_: self._raise_if_stopped())
+            self._restore_handler = lambda: signal.signal(_INTERRUPT, previous)
+            body = threading.get_ident()
+            self._session.halt.reason.add_done_callback(lambda _: self._interrupt(body))
+
+    def _interrupt(self, thread: int) -> None:
+        if self._armed:
+            signal.pthread_kill(thread, _INTERRUPT)
+
+    def _disarm(self) -> None:
+        self._armed = False
+        self._restore_handler()
+
+    def _raise_if_stopped(self) -> None:
+        if self._armed and not self._session.finishing and (reason := self.stop_reason):
+            self._armed = False
+            raise Stopped(reason)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._background.closed:
+            work.close()
+            raise ended()
+        call = self._background.submit(work)
+        try:
+            if self._armed and threading.current_thread() is self._body:
+                either: list[Future[Any]] = [call, self._session.halt.reason]
+                wait(either, return_when=FIRST_COMPLETED)
+                self._raise_if_stopped()
+            return call.result()
+        finally:
+            call.cancel()

@@ -1,0 +1,179 @@
+"""What a program can do once it is a child."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Artifact, Checkpoint
+from remote_child.protocol.values import Blob, Brief, Identity, Usage
+from worker_sdk.commands import Instruction, InstructionKind
+from worker_sdk.ending import Delivery, Result
+from worker_sdk.session import Session
+from worker_sdk.tasks import Background
+
+T = TypeVar("T")
+Content = bytes | str | os.PathLike[str]
+"""Bytes, text, or the path of a file. A `str` is always text."""
+
+CHECKPOINT = "checkpoint"
+
+
+class ChildBase:
+    """What never waits, and so is the same in the async and the blocking form. Safe on any thread."""
+
+    def __init__(self, session: Session, background: Background) -> None:
+        self._session, self._background = session, background
+        self.identity: Identity = session.admitted.identity
+        self.brief: Brief = session.admitted.brief
+        self.checkpoints: Mapping[str, Blob] = session.admitted.checkpoints  # the last attempt's
+        self.task_bytes = session.task
+
+    @cached_property
+    def task(self) -> str:
+        return self.task_bytes.decode(errors="replace")
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the work must stop, or None while it may go on."""
+        reason = self._session.halt.reason
+        return reason.result() if reason.done() else None
+
+    @property
+    def seconds_to_stop(self) -> float:
+        """Once told to stop: the time left for cleaning up and reporting."""
+        return self._session.halt.seconds_left
+
+    def write(self, data: bytes | str) -> None:
+        """Add to the output that `remote-child logs` shows."""
+        self._session.output.write(data.encode(errors="replace") if isinstance(data, str) else data)
+
+    def note(self, text: str) -> None:
+        """Add a line to the output that is marked as the worker's own."""
+        self._session.note(text)
+
+    def steering(self) -> list[str]:
+        """The steers that came since the last call. Reading them here marks them applied."""
+        return self._read("steer")
+
+    def follow_ups(self) -> list[str]:
+        """The same for follow-ups, which are meant for after the current turn."""
+        return self._read("follow_up")
+
+    def stop(self, reason: str, *, hurry: bool = False) -> None:
+        """Stop as if the parent had asked. With `hurry`, linger for seconds only: the process is ending."""
+        halt = self._session.halt
+        self._background.soon(halt.hurry if hurry else halt.call, reason)
+
+    def _read(self, kind: InstructionKind) -> list[str]:
+        texts = []
+        while not self._session.finishing and (instruction := self._session.mailbox.take([kind])):
+            instruction.applied()
+            texts.append(instruction.text)
+        return texts
+
+
+class Child(ChildBase):
+    """A call that sends returns once the parent has recorded it or, if it is away, once it is queued."""
+
+    async def send(self, text: str) -> None:
+        """Put a message in the parent's inbox. Raises `inbox_full` if too many are unread."""
+        await self._call(self._session.voice.send(text))
+
+    async def ask_permission(self, operation: str, *, timeout: float | None = None) -> bool:
+        """Whether `operation`, such as `execute:pip install numpy`, may be done once. No answer means no."""
+        return await self._call(self._session.voice.ask_permission(operation, timeout))
+
+    async def ask(
+        self,
+        question: str,
+        *,
+        options: Sequence[str] = (),
+        default: str | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """The parent's answer, or `default` at the deadline. With no default that raises `Unanswered`."""
+        return await self._call(self._session.voice.ask(question, options, default, timeout))
+
+    async def next_instruction(
+        self, *kinds: InstructionKind, timeout: float | None = None
+    ) -> Instruction | None:
+        """Wait for a steer or a follow-up (by default, either). Its receipt is the caller's to give."""
+        kinds, mailbox = kinds or ("steer", "follow_up"), self._session.mailbox
+        with suppress(TimeoutError):
+            async with self._session.clock.timeout(timeout):
+                while not (instruction := mailbox.take(kinds)):
+                    await self._call(mailbox.wait(kinds))
+                return instruction
+        return None
+
+    async def report_usage(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost_usd: float | None = None,
+        model: str | None = None,
+        source: str = "sdk",
+    ) -> None:
+        """Report this attempt's totals so far."""
+        await self._call(self._session.meter(Usage(source, input_tokens, output_tokens, cost_usd, model)))
+
+    async def checkpoint(self, content: Content, name: str = CHECKPOINT) -> Blob:
+        """Save something for the next attempt, in place of the last one of this name."""
+        return await self._call(self._session.files.keep(Checkpoint, name, _source(content)))
+
+    async def artifact(self, name: str, content: Content) -> Blob:
+        """Hand the parent a named file."""
+        return await self._call(self._session.files.keep(Artifact, name, _source(content)))
+
+    async def restore(self, name: str = CHECKPOINT) -> bytes | None:
+        """The last attempt's checkpoint, if it left one."""
+        blob = self.checkpoints.get(name)
+        return None if blob is None else await self._call(self._session.files.read(blob))
+
+    async def download(self, blob: Blob, path: str | os.PathLike[str]) -> None:
+        """Fetch one of `brief.inputs` or `checkpoints` to a file, checked against its hash."""
+        await self._call(self._session.files.fetch(blob, Path(path)))
+
+    async def flush(self) -> None:
+        """Wait until the parent has all output and receipts so far, unless it is away."""
+        await self._call(self._session.flush())
+
+    async def stopped(self) -> str:
+        """Wait until the work must stop, and say why."""
+        return await asyncio.wrap_future(self._session.halt.reason)
+
+    async def complete(self, summary: str = "") -> Delivery:
+        return await self.finish(Result("completed", summary=summary))
+
+    async def fail(self, summary: str, *, reason: str = "failed") -> Delivery:
+        return await self.finish(Result("error", reason, summary))
+
+    async def finish(self, result: Result) -> Delivery:
+        """Report the attempt's end, and say what became of the report. Nothing can be sent after it."""
+        return await self._call(self._session.finish(result))
+
+    async def _call(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._session.finishing:
+            work.close()
+            raise ended()
+        return await self._background.run(work)
+
+
+def ended() -> RemoteChildError:
+    return RemoteChildError(Code.WRONG_STATE, "This attempt has ended. Send everything before its end.")
+
+
+def _source(content: Content) -> bytes | Path:
+    if isinstance(content, os.PathLike):
+        return Path(content)
+    if isinstance(content, str | bytes):
+        return content.encode() if isinstance(content, str) else content
+    raise RemoteChildError(
+        Code.INVALID, f"A {type(content).__name__} cannot be saved. Give bytes, text or a Path."
+    )

@@ -1,0 +1,116 @@
+"""`remote-child-worker`: its options, and the choice between a subcommand and a COMMAND."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import IO, NoReturn
+
+import click
+
+from remote_child import __version__
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import one_line
+from worker_sdk.wrapper import statuses, subcommands
+from worker_sdk.wrapper.subcommands import SUBCOMMANDS, Duration
+
+PROGRAM = "remote-child-worker"
+_LONGEST_FILE = 64 * 1024
+_EPILOG = "\b\nInside COMMAND, these subcommands speak for the child:\n" + "\n".join(
+    f"  {name:<11} {command.get_short_help_str(64)}" for name, command in SUBCOMMANDS.items()
+)
+
+
+@click.command(
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}, epilog=_EPILOG
+)
+@click.argument("command", nargs=-1, required=True, metavar="[--] COMMAND...")
+@click.option(
+    "--invitation-file",
+    type=click.File("rb"),
+    help="Read the invitation here (- is standard input), not from REMOTE_CHILD_INVITATION.",
+)
+@click.option("--proof-file", type=click.File("rb"), help="Read the second secret, or a token, here.")
+@click.option(
+    "--trust", multiple=True, metavar="KEY", help="A service key to accept. Default: REMOTE_CHILD_TRUST."
+)
+@click.option(
+    "--give-up", type=Duration(), default="15m", show_default=True, help="How long to try for admission."
+)
+@click.option("--echo", is_flag=True, help="Also copy COMMAND's output to standard output.")
+@click.option(
+    "--keep-env", multiple=True, metavar="NAME", help="Give COMMAND a variable that it would be denied."
+)
+@click.option("--keep-tokens", is_flag=True, help="Let COMMAND ask for the job's identity tokens.")
+@click.option("--secret-env", multiple=True, metavar="NAME", help="Mask this variable's value too.")
+@click.version_option(__version__, message="%(version)s")
+def supervise(
+    command: tuple[str, ...],
+    invitation_file: IO[bytes] | None,
+    proof_file: IO[bytes] | None,
+    trust: tuple[str, ...],
+    give_up: float,
+    echo: bool,
+    keep_env: tuple[str, ...],
+    keep_tokens: bool,
+    secret_env: tuple[str, ...],
+) -> None:
+    """Become a child, then run and supervise COMMAND, which gets the task on standard input."""
+    if os.name != "posix":
+        raise RemoteChildError(
+            Code.INVALID, "The worker cannot supervise processes on Windows. Use Linux or macOS."
+        )
+
+    import asyncio
+
+    from worker_sdk.gate import admit
+    from worker_sdk.identity import TOKEN_VARIABLES
+    from worker_sdk.wrapper.driver import plain_command
+    from worker_sdk.wrapper.echo import Echo
+    from worker_sdk.wrapper.supervisor import Supervisor
+
+    _log_to_stderr()
+    in_actions = os.environ.get("GITHUB_ACTIONS") == "true"
+    mirror = Echo(os.fdopen(1, "wb", 0, closefd=False), job_log=in_actions) if echo else None
+    try:
+        gate = admit(
+            _read(invitation_file),
+            trust=trust or None,
+            proof=_read(proof_file) or None,
+            give_up=give_up,
+            secrets=[os.environ.get(name, "") for name in secret_env],
+            echo=mirror.write if mirror else None,
+            interrupt=False,
+        )
+        kept = [*keep_env, *(TOKEN_VARIABLES if keep_tokens else ())]
+        sys.exit(asyncio.run(Supervisor(gate, plain_command(command), keep_env=kept).run()))
+    finally:
+        if mirror:
+            mirror.close(seconds=5)
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    args = list(sys.argv[1:] if args is None else args)
+    subcommand = SUBCOMMANDS.get(args[0]) if args else None
+    try:
+        if subcommand:
+            subcommand.main(args[1:], f"{PROGRAM} {args[0]}")
+        supervise.main(args, PROGRAM)
+    except RemoteChildError as error:
+        click.echo(f"{PROGRAM}: {one_line(error.message)}", err=True)
+        if subcommand:
+            sys.exit(subcommands.TIMED_OUT if error.code == subcommands.UNANSWERED else subcommands.FAILED)
+        sys.exit(statuses.before_gate(error.code))
+
+
+def _read(file: IO[bytes] | None) -> str | None:
+    return None if file is None else file.read(_LONGEST_FILE).decode(errors="replace")
+
+
+def _log_to_stderr() -> None:
+    import logging
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(f"{PROGRAM}: %(message)s"))
+    log = logging.getLogger("worker_sdk")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

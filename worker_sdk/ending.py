@@ -1,0 +1,104 @@
+"""How an attempt ends, and how its last words reach the parent."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal, Protocol
+
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.frames import Leased, Outcome, Report
+from remote_child.protocol.units import MINUTE
+from remote_child.rates import backoff
+from worker_sdk.channel import Channel
+from worker_sdk.halt import Halt
+from worker_sdk.heartbeat import Pulse
+from worker_sdk.link import Link
+from worker_sdk.tasks import first
+
+Delivery = Literal["confirmed", "parked", "refused", "unconfirmed"]
+
+LINGER = 15 * MINUTE
+_BRIEF_FLUSH = 1
+_PARK_AFTER = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    reason: str | None = None
+    summary: str = ""
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All that the service has not acknowledged, in the order to hand it over. The report is last."""
+
+    link: Link
+    lease: str
+    frames: Iterator[Leased]  # read from disk one at a time
+
+
+Parking = Callable[[Parcel], Awaitable[bool]]
+"""Leaves a parcel where the parent will find it, and says whether it did. If not, it is called again."""
+
+
+class Backlog(Protocol):
+    drained: asyncio.Event
+
+    def undelivered(self) -> Iterator[Leased]: ...
+
+
+@dataclass
+class Farewell:
+    channel: Channel
+    pulse: Pulse
+    halt: Halt
+    backlogs: Sequence[Backlog]
+    report: Callable[[], Report]
+    parking: Parking | None
+    delivery: Delivery = "unconfirmed"
+
+    async def deliver(self) -> Delivery:
+        """Linger until everything has arrived or is parked, or until there is no more time."""
+        linger = self.channel.clock.sleep(max(self.pulse.lease_left, LINGER))
+        parking = [self._park(self.parking)] if self.parking else []
+        await first(self._tell_service(), linger, self._killed(), *parking)
+        return self.delivery
+
+    async def _tell_service(self) -> None:
+        await first(self._drain(), self._stop_is_due())
+        try:
+            if not all(backlog.drained.is_set() for backlog in self.backlogs):
+                # A stop has a deadline, which a long backlog must not make it miss.
+                await self.channel.deliver(self.report())
+                await self._drain()
+            await self.channel.deliver(self.report())
+            self.delivery = "confirmed"
+        except RemoteChildError:
+            self.delivery = "refused"
+
+    async def _drain(self) -> None:
+        for backlog in self.backlogs:
+            await backlog.drained.wait()
+
+    async def _stop_is_due(self) -> None:
+        await self.halt.called.wait()
+        await self.channel.clock.sleep(min(_BRIEF_FLUSH, self.halt.seconds_left / 4))
+
+    async def _killed(self) -> None:
+        await self.halt.hurried.wait()
+        await self.channel.clock.sleep(max(self.halt.seconds_left, _BRIEF_FLUSH))
+
+    async def _park(self, parking: Parking) -> None:
+        clock, pauses = self.channel.clock, backoff(2, MINUTE)
+        while True:
+            await self.channel.away.wait()
+            await clock.wait(self.halt.hurried, _PARK_AFTER - self.channel.seconds_away)
+            if self.channel.away.is_set():
+                frames = chain(*(b.undelivered() for b in self.backlogs), [self.channel.frame(self.report())])
+                if await parking(Parcel(self.channel.link, self.pulse.lease, frames)):
+                    self.delivery = "parked"
+                    return
+                await clock.sleep(next(pauses))

@@ -1,0 +1,196 @@
+"""`admit()`: the gate that a body passes only after ADMITTED."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from remote_child.clock import Clock
+from remote_child.protocol.errors import RemoteChildError
+from worker_sdk.blocking import BlockingChild, Stopped
+from worker_sdk.child import Child
+from worker_sdk.ending import Delivery, Parking, Result
+from worker_sdk.handshake import GIVE_UP, Credentials, seek_admission
+from worker_sdk.identity import Proof
+from worker_sdk.link import Link
+from worker_sdk.output import Echo
+from worker_sdk.redaction import secrets_in
+from worker_sdk.session import Session
+from worker_sdk.tasks import Background
+from worker_sdk.transport import HttpTransport, Transport
+
+log = logging.getLogger("worker_sdk")
+
+_UNCONFIRMED: dict[Delivery, str] = {
+    "parked": "The parent is away. The result waits at the relay, and its delivery is unconfirmed.",
+    "refused": "The parent did not take the final report: this attempt was replaced or deleted.",
+    "unconfirmed": "The parent could not be reached, so it may lack this attempt's result.",
+}
+
+
+def admit(
+    invitation: str | None = None,
+    *,
+    trust: str | Iterable[str] | None = None,
+    proof: str | Proof | None = None,
+    transport: Transport | None = None,
+    clock: Clock | None = None,
+    env: Mapping[str, str] | None = None,
+    give_up: float = GIVE_UP,
+    secrets: Iterable[str] = (),
+    stop_seconds: float = 0,
+    parking: Parking | None = None,
+    echo: Echo | None = None,
+    interrupt: bool = True,
+) -> "Gate":
+    """Become a child, with `async with admit() as child` or, to block, `with admit() as child`.
+
+    The body runs only after ADMITTED. A stop interrupts it, and the block then ends quietly. Leaving the
+    block reports `completed`, and an exception reports `error`.
+
+    invitation    default: REMOTE_CHILD_INVITATION
+    trust         the service keys to accept; default: REMOTE_CHILD_TRUST
+    proof         the invitation's second secret, or a source of tokens; default: the runner's own
+    give_up       seconds to keep trying for admission
+    secrets       values to mask, besides those of variables named like secrets
+    stop_seconds  the time that a stop needs, if the parent's usual deadline is too short
+    echo          also given the output, once its secrets are masked; it must not block
+    interrupt     False leaves the body to watch `child.stopped()` or `child.stop_reason` itself
+    """
+    clock, env = clock or Clock(), os.environ if env is None else env
+    credentials = Credentials.read(invitation, trust, proof, env, clock)
+    credentials.secrets += [*secrets, *secrets_in(env)]
+    return Gate(credentials, transport, clock, give_up, stop_seconds, parking, echo, interrupt)
+
+
+@dataclass
+class Gate:
+    _credentials: Credentials
+    _transport: Transport | None
+    _clock: Clock
+    _give_up: float
+    _stop_seconds: float
+    _parking: Parking | None
+    _echo: Echo | None
+    _interrupt: bool
+    _background: Background = field(init=False)
+    _blocking: BlockingChild = field(init=False)
+    _http: HttpTransport | None = None
+    _session: Session | None = None
+    _inside = False
+    _cancelled: asyncio.Task[object] | None = None
+
+    async def __aenter__(self) -> Child:
+        self._background = Background()
+        try:
+            session = await self._background.run(self._open())
+        except BaseException as error:
+            await self._leave(error)
+            raise
+        self._inside = True
+        loop, body = asyncio.get_running_loop(), asyncio.current_task()
+
+        def cancel_body() -> None:
+            if body and self._inside and not session.finishing:
+                self._cancelled = body
+                body.cancel()
+
+        if self._interrupt:
+            session.halt.reason.add_done_callback(
+                lambda _: self._inside and loop.call_soon_threadsafe(cancel_body)
+            )
+        return Child(session, self._background)
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        self._inside = False
+        only_ours = self._cancelled is not None and self._cancelled.uncancel() == 0
+        stopped = only_ours and isinstance(error, asyncio.CancelledError)
+        await self._leave(None if stopped else error)
+        return stopped
+
+    def __enter__(self) -> BlockingChild:
+        self._background = Background()
+        opening = self._background.submit(self._open())
+        try:
+            self._blocking = BlockingChild(opening.result(), self._background)
+            if self._interrupt:
+                self._blocking._arm()
+        except BaseException as error:
+            opening.cancel()
+            if hasattr(self, "_blocking"):
+                self._blocking._disarm()
+            self._leave_blocking(error)
+            raise
+        return self._blocking
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        self._blocking._disarm()
+        stopped = isinstance(error, Stopped)
+        self._leave_blocking(None if stopped else error)
+        return stopped
+
+    async def _leave(self, error: BaseException | None) -> None:
+        closing = asyncio.wrap_future(self._background.submit(self._close(error)))
+        try:
+            await asyncio.shield(closing)
+        except asyncio.CancelledError:
+            self._hurry()
+            await closing
+            raise
+        finally:
+            self._background.close()
+
+    def _leave_blocking(self, error: BaseException | None) -> None:
+        closing = self._background.submit(self._close(error))
+        try:
+            closing.result()
+        except KeyboardInterrupt:
+            self._hurry()
+            closing.result()
+            raise
+        finally:
+            self._background.close()
+
+    def _hurry(self) -> None:
+        if self._session:
+            self._background.soon(self._session.halt.hurry, "interrupted")
+
+    # The rest runs on the session's thread.
+
+    async def _open(self) -> Session:
+        invitation, transport = self._credentials.invitation, self._transport
+        if transport is None:
+            transport = self._http = HttpTransport(invitation.address)
+        link = Link(invitation, transport, self._clock)
+        grant = await seek_admission(link, self._credentials, self._give_up)
+        self._session = Session(link, grant, self._credentials.secrets, self._parking, self._echo)
+        await self._session.open_gate(self._stop_seconds)
+        return self._session
+
+    async def _close(self, error: BaseException | None) -> None:
+        try:
+            if session := self._session:
+                try:
+                    if warning := _UNCONFIRMED.get(await session.finish(_result(session, error))):
+                        log.warning(warning)
+                finally:
+                    await session.close()
+        finally:
+            if self._http:
+                await self._http.aclose()
+
+
+def _result(session: Session, error: BaseException | None) -> Result:
+    """The ending that follows from how the block was left."""
+    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError | GeneratorExit):
+        session.halt.hurry("interrupted")
+    if session.halt.reason.done():
+        return Result("cancelled", session.halt.reason.result())
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return Result("completed")
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return Result("error", "exit_status", exit_code=error.code % 256)
+    if isinstance(error, RemoteChildError):
+        return Result("error", error.code, error.message)
+    return Result("error", "exception", f"{type(error).__name__}: {error}")

@@ -1,0 +1,52 @@
+"""The held poll that proves life, renews the lease and brings commands."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.frames import Heartbeat, Stamp
+from remote_child.protocol.replies import Beat, Command
+from worker_sdk.channel import Channel
+from worker_sdk.halt import Halt
+from worker_sdk.handshake import Grant
+from worker_sdk.link import retry_delays
+from worker_sdk.transport import Unreachable
+
+
+class Pulse:
+    def __init__(self, channel: Channel, grant: Grant, halt: Halt) -> None:
+        self._channel, self._clock, self._halt = channel, channel.clock, halt
+        self.lease = grant.admitted.lease
+        self._lease_ends = grant.asked_at + grant.admitted.lease_seconds
+
+    @property
+    def lease_left(self) -> float:
+        return self._lease_ends - self._clock.steady()
+
+    async def watch_lease(self) -> None:
+        while (left := self.lease_left) > 0:
+            # In short steps, because a timer does not count the time that this machine sleeps.
+            await self._clock.sleep(min(left, self._channel.terms.heartbeat))
+        self._halt.call("parent_away" if self._channel.away.is_set() else "lease_ended")
+
+    async def beat(self, stamp: Stamp, receive: Callable[[Command], None]) -> None:
+        """Poll until fenced, handing each command to `receive` once and in order."""
+        channel, received, stopping = self._channel, 0, False
+        delays = retry_delays(channel.longest_pause)
+        while not channel.fenced:
+            sent, frame = self._clock.steady(), channel.frame(Heartbeat(stamp, received, stopping))
+            with suppress(Unreachable, RemoteChildError):
+                reply = await channel.exchange(frame, 1.5 * channel.terms.heartbeat)
+                stamp = reply.stamp or stamp
+                if isinstance(beat := reply.body, Beat):
+                    self.lease, stopping = beat.lease, reply.standing == "stopping"
+                    self._lease_ends = max(self._lease_ends, sent + beat.lease_seconds)
+                    for command in beat.commands:
+                        if command.number > received:
+                            receive(command)
+                    received = max([received, *(command.number for command in beat.commands)])
+                    if beat.attach:
+                        await channel.attach(stamp)
+                    delays = retry_delays(channel.longest_pause)
+                    continue
+            await self._clock.sleep(next(delays))

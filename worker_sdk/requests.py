@@ -1,0 +1,131 @@
+"""What a child says to its parent: messages, and requests that wait for an answer."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from remote_child.clock import Clock
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Acknowledge, Message, Request, RequestKind
+from remote_child.protocol.limits import bounds, check_text
+from remote_child.protocol.policy import Policy
+from remote_child.protocol.replies import Accepted, Command
+from remote_child.protocol.units import format_duration
+from worker_sdk.channel import Channel
+from worker_sdk.redaction import Redactor
+from worker_sdk.streams import Entry, OrderedStream
+
+
+class Unanswered(TimeoutError):
+    """A question with no default passed its deadline."""
+
+
+class _Said(Entry):
+    def __init__(self, body: Message | Request, done: Callable[[Entry], None]) -> None:
+        super().__init__(body)
+        self._done = done
+
+    def conclude(self) -> None:
+        self._done(self)
+        super().conclude()
+
+
+class _Asked(_Said):
+    body: Request
+
+    def __init__(self, body: Request, done: Callable[[Entry], None], clock: Clock) -> None:
+        super().__init__(body, done)
+        self._clock, self._ends = clock, clock.steady() + body.seconds
+        self.answer: Command | None = None
+        self.resolved = asyncio.Event()
+
+    def current(self) -> Request:
+        return replace(self.body, seconds=max(0, self._ends - self._clock.steady()))
+
+    def conclude(self) -> None:
+        super().conclude()
+        if self.refusal:
+            self.resolved.set()
+
+
+class Voice:
+    def __init__(
+        self, channel: Channel, policy: Policy, redactor: Redactor, acknowledge: Callable[[Acknowledge], None]
+    ) -> None:
+        self._clock, self._terms = channel.clock, channel.terms
+        self._policy, self._redactor, self._acknowledge = policy, redactor, acknowledge
+        self._room = channel.terms.inbox_room
+        self._open: dict[str | None, _Asked] = {}
+        self.stream = OrderedStream(channel)
+
+    async def send(self, text: str) -> None:
+        # Only a message that is sure to fit may be left queued, or a full inbox would drop it unseen.
+        fits = len(self.stream.waiting) < self._room
+        await self.stream.send(_Said(Message(self._clean(text)), self._count), may_queue=fits)
+
+    async def ask_permission(self, operation: str, timeout: float | None) -> bool:
+        kind, _, subject = operation.partition(":")
+        if not (kind.isidentifier() and kind.islower() and subject.strip()):
+            raise RemoteChildError(
+                Code.INVALID, "The operation names no kind. Write it like 'execute:pip install numpy'."
+            )
+        if verdict := self._policy.decide(operation):
+            return verdict == "allow"
+        answer = await self._request("permission", operation, timeout)
+        return answer is not None and answer.approved is True
+
+    async def ask(
+        self, question: str, options: Sequence[str], default: str | None, timeout: float | None
+    ) -> str:
+        if answer := await self._request("question", question, timeout, options, default):
+            return answer.text
+        if default is None:
+            waited = format_duration(self._terms.request if timeout is None else timeout)
+            raise Unanswered(f"The parent did not answer within {waited}. Give a default, or more time.")
+        return default
+
+    def answered(self, answer: Command) -> None:
+        asked = self._open.pop(answer.answers, None)
+        if asked and asked.current().seconds > 0:
+            asked.answer = answer
+            asked.resolved.set()
+        else:
+            self._acknowledge(Acknowledge(answer.number, False, "nothing was waiting for it any more"))
+
+    async def _request(
+        self,
+        kind: RequestKind,
+        subject: str,
+        timeout: float | None,
+        options: Sequence[str] = (),
+        default: str | None = None,
+    ) -> Command | None:
+        seconds = self._terms.request if timeout is None else timeout
+        bounds()["request"].check("The timeout", seconds)
+        shown = tuple(map(self._clean, options))
+        body = Request(kind, self._clean(subject), seconds, shown, default and self._clean(default))
+        asked = _Asked(body, self._count, self._clock)
+        self.stream.add(asked)
+        self._open[asked.key] = asked
+        try:
+            await self._clock.wait(asked.resolved, seconds)
+        finally:
+            self._open.pop(asked.key, None)
+        if asked.refusal:
+            raise asked.refusal
+        if asked.answer:
+            self._acknowledge(Acknowledge(asked.answer.number))
+        return asked.answer
+
+    def _clean(self, text: str) -> str:
+        check_text(text, self._terms.message)
+        if text and not text.isspace():
+            return self._redactor.text(text)
+        raise RemoteChildError(Code.INVALID, "The text is empty. Say something.")
+
+    def _count(self, entry: Entry) -> None:
+        if entry.refusal and entry.refusal.code == Code.INBOX_FULL:
+            self._room = 0
+        elif entry.reply and isinstance(result := entry.reply.body, Accepted):
+            self._room = self._room if result.inbox_room is None else result.inbox_room

@@ -1,0 +1,126 @@
+"""What the supervisor runs. The plain driver is here; others speak to an agent, or only hold the child."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from remote_child.protocol.units import MIB
+from worker_sdk.child import Child
+from worker_sdk.ending import Result
+from worker_sdk.wrapper import statuses
+from worker_sdk.wrapper.processes import ProcessTree, Stdio
+from worker_sdk.wrapper.side_channel import SideChannel
+
+
+class CannotRun(Exception):
+    def __init__(self, program: str, error: OSError) -> None:
+        missing = isinstance(error, FileNotFoundError)
+        self.status = statuses.Status.NOT_FOUND if missing else statuses.Status.NOT_EXECUTABLE
+        remedy = "Install it in the job, or give its path." if missing else "Check its mode and its #! line."
+        super().__init__(f"Cannot run {program!r}: {error.strerror}. {remedy}")
+
+
+@dataclass
+class Job:
+    """All that a driver works with. The gate is open."""
+
+    child: Child
+    folder: Path  # where the work is done
+    scratch: Path  # private, and removed at the end
+    task_file: Path
+    env: dict[str, str]
+    output: int  # a descriptor: what is written to it becomes the child's output
+    side_channel: SideChannel
+    tree: ProcessTree
+    process: asyncio.subprocess.Process | None = None  # the last one spawned
+
+    async def spawn(
+        self, command: Sequence[str], *, stdin: Stdio, stdout: Stdio | None = None, limit: int = 2**16
+    ) -> asyncio.subprocess.Process:
+        """Start a process that the supervisor will end. Its standard error is the child's output."""
+        try:
+            self.process = await self.tree.spawn(
+                command,
+                folder=self.folder,
+                env=self.env,
+                stdin=stdin,
+                stdout=self.output if stdout is None else stdout,
+                stderr=self.output,
+                limit=limit,
+            )
+        except OSError as error:
+            raise CannotRun(command[0], error) from None
+        return self.process
+
+
+Driver = Callable[[Job], Awaitable[Result]]
+"""Does the work, and says how it ended.
+
+On a stop it is cancelled. It may then take part of `job.child.seconds_to_stop` to wind down. Either way the
+supervisor goes on to end the process tree, save the workspace and report. A driver needs no COMMAND: one that
+waits for a call of its own on `job.side_channel` holds the child while other programs do the work.
+"""
+
+
+class Workspace(Protocol):
+    """A folder made from the parent's inputs and the last attempt's checkpoints."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    async def watch(self) -> None:
+        """Take checkpoints while the driver runs, until cancelled."""
+
+    async def save(self, result: Result) -> None:
+        """Called once, when the process tree is gone. Cancelled if a stop's deadline draws near."""
+
+
+PrepareWorkspace = Callable[[Child, Path], Awaitable[Workspace | None]]
+"""Given the child and a scratch folder, after the gate opens. None leaves the work in the current folder."""
+
+
+def plain_command(command: Sequence[str]) -> Driver:
+    """Run `command` with the task on its standard input, and end as it does."""
+
+    async def run(job: Job) -> Result:
+        # A file rather than a pipe: it holds a task of any size whether or not the command reads it.
+        with job.task_file.open("rb") as task:
+            process = await job.spawn(command, stdin=task)
+        code = await process.wait()
+        if code == 0:
+            return Result("completed", exit_code=0)
+        how = f"exited with status {code}" if code > 0 else f"was killed: {signal.strsignal(-code)}"
+        return Result("error", "exit_status", f"The command {how}.", statuses.of_process(code))
+
+    return run
+
+
+@contextmanager
+def output_pipe(child: Child) -> Iterator[int]:
+    """One pipe for both standard streams, which keeps their order. Leaving the block empties it."""
+    loop = asyncio.get_running_loop()
+    source, sink = os.pipe()
+    os.set_blocking(source, False)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, MIB)
+
+    def read() -> None:
+        with suppress(BlockingIOError):
+            child.write(os.read(source, MIB))
+
+    loop.add_reader(source, read)
+    try:
+        yield sink
+    finally:
+        loop.remove_reader(source)
+        read()  # no pipe holds more than one read takes, and a survivor must not keep us here
+        os.close(source)
+        os.close(sink)

@@ -1,0 +1,56 @@
+"""Copying the child's output to the wrapper's own, for those who ask to see it there."""
+
+import codecs
+import queue
+import secrets
+import threading
+from contextlib import suppress
+from typing import IO
+
+from remote_child.protocol.units import MIB
+from remote_child.text import inert
+
+_MOST_BEHIND = 32 * MIB
+_SKIPPED = b"\n[remote-child: output skipped here, because it was not read in time; the parent has it]\n"
+
+
+class Echo:
+    """Writes from a thread, so that a slow reader cannot delay a stop."""
+
+    def __init__(self, stream: IO[bytes], *, job_log: bool) -> None:
+        self._stream, self._job_log = stream, job_log
+        self._pieces: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._given = self._written = 0
+        self._skipping = False
+        self._thread = threading.Thread(target=self._copy, name="remote-child-echo", daemon=True)
+        self._thread.start()
+
+    def write(self, data: bytes) -> None:
+        behind = self._given - self._written > _MOST_BEHIND
+        if not (behind and self._skipping):
+            piece = _SKIPPED if behind else data
+            self._given += len(piece)
+            self._pieces.put(piece)
+        self._skipping = behind
+
+    def close(self, seconds: float) -> None:
+        self._pieces.put(b"")
+        self._thread.join(seconds)
+
+    def _copy(self) -> None:
+        # The runner obeys `::name::` and `##[name]` in a log until stopped by a word that we alone know.
+        resume = secrets.token_hex(16)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        shown = self._job_log or self._stream.isatty()
+        with suppress(OSError):
+            if self._job_log:
+                self._put(f"::stop-commands::{resume}\n".encode())
+            for piece in iter(self._pieces.get, b""):
+                self._put(inert(decoder.decode(piece)).encode() if shown else piece)
+                self._written += len(piece)
+            if self._job_log:
+                self._put(f"\n::{resume}::\n".encode())
+
+    def _put(self, data: bytes) -> None:
+        while data:
+            data = data[self._stream.write(data) :]

@@ -1,0 +1,42 @@
+"""The environment that the work is given."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from remote_child.protocol.invitation import PREFIX
+from worker_sdk.identity import TOKEN_VARIABLES
+
+# Writing to these files would let the work change the job's later steps.
+RUNNER_FILES = ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+_PROGRAM = "remote-child-worker"
+_SHORTEST_INVITATION = 200
+
+
+def scrub(env: Mapping[str, str], keep: Collection[str]) -> dict[str, str]:
+    """`env` without the job's authority: its tokens, its invitation and whatever else was meant for us."""
+
+    def withheld(name: str, value: str) -> bool:
+        ours = name.startswith("REMOTE_CHILD_") and name != "REMOTE_CHILD_HOME"
+        invitation = value.strip("\ufeff\"' \r\n").startswith(PREFIX) and len(value) > _SHORTEST_INVITATION
+        return ours or invitation or name in TOKEN_VARIABLES or name in RUNNER_FILES
+
+    return {name: value for name, value in env.items() if name in keep or not withheld(name, value)}
+
+
+def path_with_subcommands(env: Mapping[str, str], scratch: Path) -> str:
+    """PATH as it is if it leads to remote-child-worker, and otherwise with a stand-in at its end."""
+    path = env.get("PATH", os.defpath)
+    if shutil.which(_PROGRAM, path=path):
+        return path
+    # Isolated, so that neither the work's folder nor its PYTHONPATH can change what is imported.
+    roots = [str(Path(__file__).parents[2]), *(str(Path(entry).absolute()) for entry in sys.path[1:])]
+    program = f"import sys; sys.path[:] = {roots!r}; import worker_sdk.__main__"
+    shim = scratch / "bin" / _PROGRAM
+    shim.parent.mkdir()
+    shim.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-ISc", program])} "$@"\n')
+    shim.chmod(0o700)
+    return f"{path}{os.pathsep}{shim.parent}"

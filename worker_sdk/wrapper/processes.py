@@ -1,0 +1,139 @@
+"""Every process that the work starts, however it tries to get away."""
+
+import asyncio
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+_SET_CHILD_SUBREAPER = 36
+_POLL_SECONDS = 0.02
+_KILL_SECONDS = 1.5
+_REAP_SECONDS = 2
+
+Stdio = int | IO[bytes]
+
+
+async def end_processes(
+    find: Callable[[], Iterable[psutil.Process]], patience: Callable[[], float]
+) -> list[psutil.Process]:
+    """SIGTERM what `find` finds, and SIGKILL it after `patience()` seconds. Returns those that outlive both.
+
+    Both are asked again and again: processes fork while they are being ended, and a deadline can draw nearer.
+    """
+    began, killing_since = time.monotonic(), None
+    asked: set[psutil.Process] = set()
+    while alive := [process for process in find() if _is_alive(process)]:
+        now = time.monotonic()
+        if killing_since is None and now - began >= patience():
+            killing_since = now
+        if killing_since is not None and now - killing_since > _KILL_SECONDS:
+            return alive
+        for process in alive:
+            with suppress(psutil.Error):
+                if killing_since is not None:
+                    process.kill()
+                elif process not in asked:
+                    asked.add(process)
+                    process.terminate()
+                    process.resume()  # a suspended process would never see the request
+        await asyncio.sleep(_POLL_SECONDS)
+    return []
+
+
+class ProcessTree:
+    """This process's descendants from now on. `mark` is a variable, and its value, that they inherit."""
+
+    def __init__(self, mark: tuple[str, str]) -> None:
+        self._mark, self._self = mark, psutil.Process()
+        self._inherited = self._self.children()  # as after `helper & exec remote-child-worker`
+        self._spawned: list[asyncio.subprocess.Process] = []
+        self._lifeline, self._held_end = os.pipe()
+        # Orphans then become our children rather than init's, so a double fork hides nothing.
+        self._adopts = sys.platform == "linux" and not ctypes.CDLL(None).prctl(
+            _SET_CHILD_SUBREAPER, 1, 0, 0, 0
+        )
+
+    async def spawn(
+        self,
+        command: Sequence[str],
+        *,
+        folder: Path,
+        env: Mapping[str, str],
+        stdin: Stdio,
+        stdout: Stdio,
+        stderr: Stdio,
+        limit: int = 2**16,
+    ) -> asyncio.subprocess.Process:
+        """Start `command` in a session of its own, so that signals meant for the job come to us alone."""
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=folder,
+            env=env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            limit=limit,
+            start_new_session=True,
+        )
+        self._spawned.append(process)
+        # If we are killed outright the lifeline closes, and the work does not go on unsupervised.
+        guard = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", f"read _; kill -s KILL -- -{process.pid}"),
+            env={},
+            stdin=self._lifeline,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._spawned.append(guard)
+        return process
+
+    async def end(self, patience: Callable[[], float]) -> list[psutil.Process]:
+        """End them all, and return those that could not be ended, such as another user's."""
+        survivors = await end_processes(self._members, patience)
+        if self._spawned and not survivors:
+            await asyncio.wait([asyncio.create_task(p.wait()) for p in self._spawned], timeout=0.2)
+        return survivors
+
+    async def reap_orphans(self) -> None:
+        """Collect adopted processes that have exited, so that long work does not run out of process ids."""
+        earlier: set[psutil.Process] = set()
+        while self._adopts:
+            await asyncio.sleep(_REAP_SECONDS)
+            dead = {child for child in self._self.children() if not _is_alive(child)}
+            # Code that started one itself would have collected it long before a second sighting.
+            for child in dead & earlier:
+                with suppress(ChildProcessError):
+                    os.waitpid(child.pid, os.WNOHANG)  # noqa: ASYNC222 (it does not block)
+            earlier = dead
+
+    def _members(self) -> set[psutil.Process]:
+        members = set(self._self.children(recursive=True))
+        for process in self._inherited:
+            with suppress(psutil.Error):
+                members -= {process, *process.children(recursive=True)}
+        if not self._adopts:
+            members.update(filter(self._is_marked, psutil.process_iter()))
+        return members
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            if any(os.getsid(process.pid) == leader.pid for leader in self._spawned):
+                return True
+            return self._mark in process.environ().items()
+        return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose first thread has exited shows as a zombie while its other threads work on.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,115 @@
+"""The private socket through which subcommands speak for the child, without holding its key.
+
+A call is one line of JSON, `{"call": NAME, "with": {...}}`, answered by one line with `result`, or with
+`code` and `message`. The caller sends an empty line once it has passed the result on. Hanging up cancels it.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.units import MIB
+from worker_sdk.child import Child
+from worker_sdk.commands import Instruction, InstructionKind
+from worker_sdk.requests import Unanswered
+from worker_sdk.tasks import cancel, first
+from worker_sdk.wrapper.subcommands import UNANSWERED
+
+Handler = Callable[..., Awaitable[object]]
+
+
+@dataclass
+class _Reading:
+    """Instructions on their way to a reader. They count as applied only once it has printed them."""
+
+    instructions: list[Instruction]
+
+
+class SideChannel:
+    """`handlers` maps a call's name to an async function of its arguments. A driver may add its own."""
+
+    def __init__(self, child: Child, path: Path) -> None:
+        self._child, self.path = child, path
+        self._calls: set[asyncio.Task[None]] = set()
+        self.handlers: dict[str, Handler] = {
+            "send": child.send,
+            "ask": child.ask,
+            "permit": child.ask_permission,
+            "usage": child.report_usage,
+            "steering": self._steering,
+            "checkpoint": self._checkpoint,
+            "artifact": self._artifact,
+            "restore": self._restore,
+        }
+
+    async def __aenter__(self) -> None:
+        self._server = await asyncio.start_unix_server(self._accept, self.path, limit=MIB)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._server.close()
+        await cancel(*self._calls)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        call = asyncio.create_task(self._serve(reader, writer))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        unconfirmed: list[Instruction] = []
+
+        async def answer(line: bytes) -> None:
+            reply = await self._dispatch(line)
+            if isinstance(reading := reply.get("result"), _Reading):
+                unconfirmed.extend(reading.instructions)
+                reply = {"result": [instruction.text for instruction in unconfirmed]}
+            writer.write(json.dumps(reply).encode() + b"\n")
+            await asyncio.Event().wait()
+
+        async def confirmation() -> None:
+            if await reader.read(1):
+                while unconfirmed:
+                    unconfirmed.pop(0).applied()
+
+        try:
+            with suppress(OSError, ValueError):  # it hung up, or sent a line longer than any call
+                await first(answer(await reader.readline()), confirmation())
+        finally:
+            for instruction in unconfirmed:
+                instruction.put_back()
+            writer.close()
+
+    async def _dispatch(self, line: bytes) -> dict[str, Any]:
+        try:
+            call = json.loads(line)
+            return {"result": await self.handlers[call["call"]](**call["with"])}
+        except RemoteChildError as error:
+            return {"code": error.code, "message": error.message}
+        except Unanswered as error:
+            return {"code": UNANSWERED, "message": str(error)}
+        except OSError as error:
+            return {"code": Code.INVALID, "message": f"{error}. Check the path and its permissions."}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            message = "The wrapper does not know this call. Use the same remote-child release for both."
+            return {"code": Code.INVALID, "message": message}
+
+    async def _steering(self, kind: InstructionKind, wait: float) -> _Reading:
+        found: list[Instruction] = []
+        while instruction := await self._child.next_instruction(kind, timeout=0 if found else wait):
+            found.append(instruction)
+        return _Reading(found)
+
+    async def _checkpoint(self, name: str, path: str) -> str:
+        return (await self._child.checkpoint(Path(path), name)).sha256
+
+    async def _artifact(self, name: str, path: str) -> str:
+        return (await self._child.artifact(name, Path(path))).sha256
+
+    async def _restore(self, name: str, path: str) -> bool:
+        if blob := self._child.checkpoints.get(name):
+            await self._child.download(blob, path)
+        return blob is not None

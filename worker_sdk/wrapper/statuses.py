@@ -1,0 +1,31 @@
+"""The wrapper's own exit statuses, for when there is no COMMAND's status to pass on."""
+
+from enum import IntEnum
+
+from remote_child.protocol.errors import RETRYABLE, Code
+
+
+class Status(IntEnum):
+    FAILED = 70
+    UNAVAILABLE = 75
+    REFUSED = 77
+    MISCONFIGURED = 78
+    STOPPED = 125
+    NOT_EXECUTABLE = 126
+    NOT_FOUND = 127
+
+
+def before_gate(code: str) -> Status:
+    if code in RETRYABLE or code in (Code.PARENT_UNREACHABLE, Code.TOKEN_UNAVAILABLE):
+        return Status.UNAVAILABLE
+    if code in (Code.INVALID, Code.INVITATION_DAMAGED, Code.INVITATION_UNTRUSTED):
+        return Status.MISCONFIGURED
+    return Status.STOPPED if code == Code.FENCED else Status.REFUSED
+
+
+def of_signal(number: int) -> int:
+    return 128 + number
+
+
+def of_process(returncode: int) -> int:
+    return of_signal(-returncode) if returncode < 0 else returncode

@@ -1,0 +1,159 @@
+"""What COMMAND can run to take part. They start often, so this imports nothing heavy."""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.units import parse_duration
+
+SOCKET_VARIABLE = "REMOTE_CHILD_SOCKET"
+UNANSWERED = "unanswered"
+NO, FAILED, TIMED_OUT = 1, 2, 3
+_LONGEST_TEXT = 4 * 32_768  # bytes: the largest message limit, in the widest characters
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value)
+        except RemoteChildError as error:
+            self.fail(error.message, param, ctx)
+
+
+@contextmanager
+def call(name: str, /, **arguments: object) -> Iterator[Any]:
+    """Call the wrapper. Leaving the block confirms that the result was passed on."""
+    if not (path := os.environ.get(SOCKET_VARIABLE)):
+        raise RemoteChildError(
+            Code.INVALID,
+            f"`{name}` works only inside a COMMAND that remote-child-worker started. "
+            f"To run a program called {name}, write `remote-child-worker -- {name}`.",
+        )
+    with socket.socket(socket.AF_UNIX) as wire:
+        try:
+            wire.connect(path)
+            wire.sendall(json.dumps({"call": name, "with": arguments}).encode() + b"\n")
+            with wire.makefile("rb") as lines:
+                reply = json.loads(lines.readline())
+        except (OSError, ValueError):
+            message = "The wrapper does not answer: the attempt has ended, or a sandbox hides its socket."
+            raise RemoteChildError(Code.FENCED, message) from None
+        if "code" in reply:
+            raise RemoteChildError(reply["code"], reply["message"])
+        yield reply["result"]
+        sys.stdout.flush()
+        try:
+            wire.sendall(b"\n")
+            wire.recv(1)  # it hangs up once the confirmation has been acted on
+        except OSError:
+            return
+
+
+def _text(words: tuple[str, ...]) -> str:
+    if words != ("-",):
+        return os.fsencode(" ".join(words)).decode(errors="replace")
+    if len(data := sys.stdin.buffer.read(_LONGEST_TEXT + 1)) > _LONGEST_TEXT:
+        raise RemoteChildError(Code.TOO_LARGE, "The text is too long. Send it with `artifact` instead.")
+    return data.decode("utf-8-sig", errors="replace").rstrip("\r\n")
+
+
+_timeout = click.option(
+    "--timeout", type=Duration(), help="How long the parent has. Default: its own setting."
+)
+_name = click.option("--name", default="checkpoint", show_default=True, help="Which checkpoint.")
+_file = click.argument(
+    "file", type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("text", nargs=-1, required=True)
+def send(text: tuple[str, ...]) -> None:
+    """Put a message in the parent's inbox. With `-`, read it from standard input."""
+    with call("send", text=_text(text)):
+        pass
+
+
+@click.command()
+@click.argument("question", nargs=-1, required=True)
+@click.option("--option", "options", multiple=True, help="An answer to offer. Repeat it for more.")
+@click.option("--default", help="The answer to take at the deadline.")
+@_timeout
+def ask(question: tuple[str, ...], **settings: object) -> None:
+    """Ask a question and print the answer. Exits 3 if none comes and there is no default."""
+    with call("ask", question=_text(question), **settings) as answer:
+        print(answer)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("operation", nargs=-1, required=True)
+@_timeout
+def permit(operation: tuple[str, ...], timeout: float | None) -> None:
+    """Ask permission, as in `permit 'execute:make deploy'`. Exits 0 if granted and 1 if not."""
+    with call("permit", operation=_text(operation), timeout=timeout) as granted:
+        pass
+    sys.exit(0 if granted else NO)
+
+
+@click.command()
+@click.option("--follow-ups", is_flag=True, help="Read follow-ups instead of steers.")
+@click.option("--wait", type=Duration(), default=0, help="Wait this long for the first one.")
+@click.option("--json", "as_json", is_flag=True, help="Print one array of strings.")
+def steering(follow_ups: bool, wait: float, as_json: bool) -> None:
+    """Print the unread steers, which marks them applied. Prints nothing if there are none."""
+    with call("steering", kind="follow_up" if follow_ups else "steer", wait=wait) as texts:
+        for text in [json.dumps(texts)] if as_json else texts:
+            print(text)
+
+
+@click.command(no_args_is_help=True)
+@click.option("--input-tokens", type=click.IntRange(0))
+@click.option("--output-tokens", type=click.IntRange(0))
+@click.option("--cost-usd", type=click.FloatRange(0))
+@click.option("--model")
+@click.option("--source", default="command", show_default=True, help="Who counted.")
+def usage(**totals: object) -> None:
+    """Report this attempt's totals so far."""
+    with call("usage", **totals):
+        pass
+
+
+@click.command()
+@_file
+@_name
+def checkpoint(file: Path, name: str) -> None:
+    """Save FILE for the next attempt."""
+    with call("checkpoint", name=name, path=str(file)):
+        pass
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, resolve_path=True, path_type=Path))
+@_name
+def restore(file: Path, name: str) -> None:
+    """Write the last attempt's checkpoint to FILE. Exits 1 if it left none."""
+    with call("restore", name=name, path=str(file)) as found:
+        pass
+    sys.exit(0 if found else NO)
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--name", help="Default: the file's own name.")
+def artifact(file: Path, name: str | None) -> None:
+    """Hand FILE to the parent."""
+    with call("artifact", name=name or file.name, path=str(file.absolute())):
+        pass
+
+
+SUBCOMMANDS = {str(c.name): c for c in (send, ask, permit, steering, usage, checkpoint, restore, artifact)}

@@ -1,0 +1,165 @@
+"""The order of a supervised attempt: gate, workspace, driver, process tree, last checkpoint, report."""
+
+import asyncio
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from remote_child.protocol.errors import RemoteChildError
+from worker_sdk.child import Child
+from worker_sdk.ending import Result
+from worker_sdk.gate import Gate
+from worker_sdk.tasks import first
+from worker_sdk.wrapper import statuses
+from worker_sdk.wrapper.driver import CannotRun, Driver, Job, PrepareWorkspace, Workspace, output_pipe
+from worker_sdk.wrapper.environment import path_with_subcommands, scrub
+from worker_sdk.wrapper.processes import ProcessTree
+from worker_sdk.wrapper.side_channel import SideChannel
+from worker_sdk.wrapper.statuses import Status
+from worker_sdk.wrapper.subcommands import SOCKET_VARIABLE
+
+log = logging.getLogger("worker_sdk")
+
+_STOP_GRACE = 5
+_LEFTOVER_GRACE = 2
+_REPORT_SECONDS = 2  # of a stop's deadline, kept back for the report
+_LONGEST_SCRATCH_ROOT = 70  # a socket's whole path must fit 104 bytes
+
+
+@dataclass
+class Supervisor:
+    """Takes over the process: its signals and its descendants. `gate` is an `admit(interrupt=False)`."""
+
+    gate: Gate
+    driver: Driver
+    prepare_workspace: PrepareWorkspace | None = None
+    keep_env: Collection[str] = ()
+    _child: Child | None = None
+    _workspace: Workspace | None = None
+    _result: Result | None = None
+    _status: int | None = None
+    _signal: int | None = None
+
+    async def run(self) -> int:
+        """The exit status. Raises RemoteChildError if the gate never opened."""
+        attempt = asyncio.create_task(self._attempt())
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+                asyncio.get_running_loop().add_signal_handler(number, self._signalled, number, attempt)
+        with suppress(asyncio.CancelledError):
+            await attempt
+        if self._signal and (not self._result or self._result.outcome == "cancelled"):
+            return statuses.of_signal(self._signal)
+        return Status.FAILED if self._status is None else self._status
+
+    def _signalled(self, number: int, attempt: asyncio.Task[None]) -> None:
+        if self._signal is None:
+            self._signal = number
+            if self._child:
+                self._child.stop("job_cancelled", hurry=True)
+            else:
+                attempt.cancel()
+
+    async def _attempt(self) -> None:
+        async with self.gate as child:
+            self._child = child
+            log.info("Admitted as %s, attempt %d.", child.identity.name, child.identity.attempt)
+            root = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SCRATCH_ROOT else "/tmp"
+            with tempfile.TemporaryDirectory(
+                prefix="remote-child-", dir=root, ignore_cleanup_errors=True
+            ) as scratch:
+                self._result = result = await self._work(child, Path(scratch))
+                if self._status is None:
+                    self._status = _exit_status(result)
+                log.info("Ended: %s.", ", ".join(filter(None, [result.outcome, result.reason])))
+                await child.finish(result)
+
+    async def _work(self, child: Child, scratch: Path) -> Result:
+        side_channel = SideChannel(child, scratch / "socket")
+        tree = ProcessTree((SOCKET_VARIABLE, str(side_channel.path)))
+        env = self._environment(child, scratch, side_channel)
+        with output_pipe(child) as output:
+            job = Job(child, Path.cwd(), scratch, scratch / "task", env, output, side_channel, tree)
+            # Still open while the tree ends, so that a command can save its work when it gets SIGTERM.
+            async with side_channel:
+                try:
+                    await first(self._drive(job), child.stopped())
+                finally:
+                    grace = _LEFTOVER_GRACE if self._result else _STOP_GRACE
+                    survivors = await tree.end(lambda: min(grace, child.seconds_to_stop / 2))
+
+        code = job.process.returncode if job.process else None
+        exit_code = None if code is None else statuses.of_process(code)
+        result = self._result or Result("cancelled", child.stop_reason, exit_code=exit_code)
+        if survivors:
+            ids = ", ".join(str(process.pid) for process in survivors[:20])
+            message = f"Processes {ids} could not be ended. They may belong to another user, through sudo."
+            child.note(message)
+            if result.outcome == "cancelled":  # which would claim that nothing runs any more
+                result = Result("error", "processes_survived", message, exit_code)
+        return await self._save(child, result)
+
+    def _environment(self, child: Child, scratch: Path, side_channel: SideChannel) -> dict[str, str]:
+        return scrub(os.environ, self.keep_env) | {
+            "PATH": path_with_subcommands(os.environ, scratch),
+            "REMOTE_CHILD_ID": child.identity.child_id,
+            "REMOTE_CHILD_NAME": child.identity.name,
+            "REMOTE_CHILD_ATTEMPT": str(child.identity.attempt),
+            "REMOTE_CHILD_TASK_FILE": str(scratch / "task"),
+            SOCKET_VARIABLE: str(side_channel.path),
+        }
+
+    async def _drive(self, job: Job) -> None:
+        async def work() -> None:
+            self._result = await self.driver(job)
+
+        async def upkeep() -> None:
+            await asyncio.gather(
+                job.tree.reap_orphans(), *([self._workspace.watch()] if self._workspace else [])
+            )
+            await asyncio.Event().wait()
+
+        try:
+            job.task_file.write_bytes(job.child.task_bytes)
+            if self.prepare_workspace and (workspace := await self.prepare_workspace(job.child, job.scratch)):
+                self._workspace, job.folder = workspace, workspace.folder
+                job.env["PWD"] = str(workspace.folder)
+            if not job.child.stop_reason:
+                await first(work(), upkeep())
+        except CannotRun as error:
+            log.error("%s", error)
+            self._result, self._status = Result("error", "cannot_run", str(error)), error.status
+        except (RemoteChildError, OSError) as error:
+            if not job.child.stop_reason:
+                self._result = Result("error", "worker_failed", str(error))
+
+    async def _save(self, child: Child, result: Result) -> Result:
+        if not self._workspace:
+            return result
+
+        async def overdue() -> None:
+            await child.stopped()
+            while child.seconds_to_stop > _REPORT_SECONDS:  # noqa: ASYNC110 (the deadline can draw nearer)
+                await asyncio.sleep(0.1)
+            raise TimeoutError("the stop's deadline came first")
+
+        try:
+            await first(self._workspace.save(result), overdue())
+        except (RemoteChildError, OSError) as error:
+            message = f"The workspace was not saved: {error}"
+            child.note(message)
+            if result.outcome == "completed":  # which would read as work that changed nothing
+                return replace(result, outcome="error", reason="workspace_failed", summary=message)
+        return result
+
+
+def _exit_status(result: Result) -> int:
+    """COMMAND's own, but never 0 for work that did not complete: later steps would take it as done."""
+    if result.outcome == "completed" or result.exit_code:
+        return result.exit_code or 0
+    return Status.STOPPED if result.outcome == "cancelled" else Status.FAILED
