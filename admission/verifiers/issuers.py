@@ -1,0 +1,87 @@
+"""The issuers that a service trusts: the `[[issuers]]` entries of its config."""
+
+import json
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from admission.verifiers.presets import GENERIC, PRESETS
+from remote_child.addresses import is_protected
+from remote_child.protocol.errors import Code, RemoteChildError
+
+
+class Issuer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    kind: str
+    url: str
+    project_claim: str | None = None  # the claim that names a project, if the preset does not know it
+
+    @property
+    def iss(self) -> str:
+        """The `iss` of its tokens. No known CI system ends that with a slash, but other issuers do."""
+        return self.url.strip() if self.kind in GENERIC else _bare(self.url)
+
+
+DEFAULT_ISSUERS = (Issuer("github", "https://token.actions.githubusercontent.com"),)
+
+# Only to word advice: (kind, a part of the URL that gives it away, the hosted service's URL).
+_SIGNS = (
+    ("github", "token.actions.", DEFAULT_ISSUERS[0].url),
+    ("github", "/_services/token", DEFAULT_ISSUERS[0].url),
+    ("forgejo", "/api/actions", "https://HOST/api/actions"),
+    ("gitlab", "gitlab", "https://gitlab.com"),
+    ("buildkite", "buildkite", "https://agent.buildkite.com"),
+    ("circleci", "circleci", "https://oidc.circleci.com/org/ORG-ID"),
+)
+
+
+def invalid(message: str) -> RemoteChildError:
+    return RemoteChildError(Code.INVALID, message)
+
+
+def typed(value: object) -> str:
+    """A value without the spaces, quotes and byte order mark that come with pasting it."""
+    text = str(value).replace("\ufeff", "").strip()
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def check_issuers(issuers: Sequence[Issuer]) -> None:
+    seen = set()
+    for issuer in issuers:
+        if issuer.kind not in PRESETS:
+            raise invalid(f"{issuer.kind!r:.60} is not a kind of issuer. Use one of {', '.join(PRESETS)}.")
+        if not is_protected(issuer.iss):
+            raise invalid(
+                f"The {issuer.kind} issuer's url is not an https URL. "
+                "Write it as in the tokens' iss claim; plain http is allowed only on loopback."
+            )
+        if "@" in urlsplit(issuer.iss).netloc or set("?#") & set(issuer.iss):
+            raise invalid(f"The {issuer.kind} issuer's url has a login, query or fragment. Leave that out.")
+        if _bare(issuer.url) in seen:
+            raise invalid(f"The issuer {issuer.iss} is listed twice. Keep one [[issuers]] entry for it.")
+        seen.add(_bare(issuer.url))
+
+
+def find_issuer(issuers: Sequence[Issuer], wanted: str) -> Issuer:
+    """The configured issuer with this URL, or the only one of this kind."""
+    wanted = typed(wanted)
+    found = [issuer for issuer in issuers if _bare(wanted) in (issuer.kind, _bare(issuer.url))]
+    if len(found) > 1:
+        urls = ", ".join(issuer.iss for issuer in found)
+        raise invalid(f"Several {wanted} issuers are configured ({urls}). Choose one with --issuer URL.")
+    if not found:
+        raise invalid(f"The issuer {wanted!r:.200} is not configured. {_how_to_add(wanted[:200])}")
+    return found[0]
+
+
+def _bare(url: str) -> str:
+    return url.strip().rstrip("/")
+
+
+def _how_to_add(wanted: str) -> str:
+    kind, hosted = next(
+        ((kind, hosted) for kind, sign, hosted in _SIGNS if wanted == kind or sign in wanted),
+        (wanted if wanted in GENERIC else "oidc", "https://HOST"),
+    )
+    url = json.dumps(wanted if "://" in wanted else hosted)
+    return f'Add these three lines to config.toml: `[[issuers]]`, `kind = "{kind}"`, `url = {url}`.'

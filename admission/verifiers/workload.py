@@ -1,0 +1,135 @@
+"""The job that an invitation is for, and the comparison of a verified token with it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from admission.verifiers.issuers import Issuer, find_issuer, invalid, typed
+from admission.verifiers.presets import ENVELOPE, PRESETS, Preset
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import one_line
+
+MOST_CLAIMS = 32
+LONGEST_CLAIM = 1024
+_SHOWN = 300
+
+
+class Workload(Struct, frozen=True, omit_defaults=True):
+    kind: str
+    issuer: str
+    claims: dict[str, str]
+    pending: bool = False  # the run was dispatched and its id is not known yet
+    repo: str | None = None  # a label: the ids in `claims` decide
+    workflow: str | None = None  # its path, in whatever the repository is called when the job runs
+
+    def pinned(self, run_id: int) -> Self:
+        return replace(self, claims=self.claims | {"run_id": str(run_id)}, pending=False)
+
+    def unpinned(self) -> Self:
+        """The same workflow, waiting to be pinned to a new run."""
+        claims = {name: value for name, value in self.claims.items() if name != "run_id"}
+        return replace(self, claims=claims, pending=True)
+
+
+class Verified(Struct, frozen=True):
+    """A token whose signature, issuer, audience and times are right. Whose it is, `match` decides."""
+
+    claims: dict[str, object]
+    once: str | None  # set if the token is tied to no worker key: record it, and refuse a second use
+    expires_at: float  # from then on the token no longer verifies, and `once` can be forgotten
+
+
+def oidc_workload(issuers: Sequence[Issuer], *, issuer: str, claims: Mapping[str, str]) -> Workload:
+    """The job whose token from `issuer`, a URL or a kind, has exactly these claims."""
+    trusted = find_issuer(issuers, issuer)
+    preset = PRESETS[trusted.kind]
+    if len(claims) > MOST_CLAIMS:
+        raise invalid(f"An invitation pins at most {MOST_CLAIMS} claims. Keep those that name the job.")
+    pins: dict[str, str] = {}
+    for name, value in claims.items():
+        name = _claim_name(preset, name)
+        value = exact(f"The claim {name}", value)
+        if pins.setdefault(name, value) != value:
+            raise invalid(f"The claim {name} is given two values. Keep one.")
+    groups = ((trusted.project_claim,),) if trusted.project_claim else preset.project
+    if not any(pins.keys() >= set(group) for group in groups):
+        choices = ", or ".join(" and ".join(group) for group in groups)
+        raise invalid(
+            f"The claims pin no project, so any job at {trusted.iss} could use the invitation. "
+            f"Add --claim NAME=VALUE for {choices}."
+        )
+    defaults = {name: value for name, value in preset.defaults.items() if name not in pins}
+    return Workload(trusted.kind, trusted.iss, pins | defaults)
+
+
+def exact(what: str, value: object) -> str:
+    """A value as it was typed, cleaned up, if it can be compared with a claim."""
+    text = typed(value)
+    if not 0 < len(text) <= LONGEST_CLAIM or not text.isprintable():
+        raise invalid(
+            f"{what} is empty, too long or not plain text. Give one line of {LONGEST_CLAIM} or fewer."
+        )
+    if "*" in text:
+        raise invalid(f"{what} has a wildcard, and claims are compared exactly. Give the whole value.")
+    return text
+
+
+def _claim_name(preset: Preset, name: str) -> str:
+    name = exact("A claim's name", name)
+    if name in (*ENVELOPE, "jti"):
+        raise invalid(f"The claim {name} describes the token and not the job. Leave it out.")
+    return name if name == "sub" or "/" in name else preset.prefix + name
+
+
+def match(workload: Workload, verified: Verified) -> dict[str, str]:
+    """Raise unless the token is from the invited job, and return the claims that identify that job."""
+    preset, claims = PRESETS[workload.kind], verified.claims
+    for name, wanted in _wanted(workload, preset, claims):
+        received = claims.get(name)
+        if received is None:
+            raise RemoteChildError(Code.CLAIM_MISSING, claim=name, wanted=shown(wanted))
+        if _folded(preset, name, _text(received)) != _folded(preset, name, wanted):
+            code = Code.RUN_REPEATED if name == preset.repeat else Code.CLAIM_MISMATCH
+            raise RemoteChildError(code, claim=name, wanted=shown(wanted), received=shown(received))
+    if workload.pending:
+        raise RemoteChildError(Code.INVITATION_PENDING, why="the run's id is not known yet")
+    names = ("iss", *preset.recorded, *workload.claims)
+    return {name: _text(value) for name in names if (value := claims.get(name)) is not None}
+
+
+def _wanted(workload: Workload, preset: Preset, claims: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """Each claim and the value it must have, in the order that names the most useful difference first."""
+    for name, value in workload.claims.items():
+        if name != preset.repeat:
+            yield name, value
+    if workload.workflow:
+        # File names and refs can both hold "@", so the string is built and never parsed.
+        file = f"{claims.get('repository', workload.repo)}/{workload.workflow}"
+        by_commit = f"{file}@{claims.get('sha')}"
+        by_ref = f"{file}@{workload.claims['ref']}"
+        yield "workflow_ref", by_commit if claims.get("workflow_ref") == by_commit else by_ref
+    # Last, since only the invited job can be a repeat of itself.
+    if preset.repeat in workload.claims:
+        yield preset.repeat, workload.claims[preset.repeat]
+
+
+def _folded(preset: Preset, name: str, value: str) -> str:
+    if name in preset.caseless:
+        return value.lower()
+    if name in ("workflow_ref", "job_workflow_ref"):
+        *repository, rest = value.split("/", 2)
+        return "/".join([*map(str.lower, repository), rest])
+    return value
+
+
+def _text(value: object) -> str:
+    """Some issuers write ids and flags as JSON numbers and booleans. People type them as text."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def shown(value: object) -> str:
+    """A claim as it goes into the audit."""
+    return one_line(_text(value), _SHOWN)
