@@ -1,0 +1,316 @@
+"""A stand-in for GitHub: the tokens of Actions jobs, and the REST calls that start and watch a run."""
+
+import base64
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+import msgspec
+
+from admission.testing.issuer import Job, StandInIssuer
+from admission.testing.standin import Fault, Refusal
+from admission.verifiers import Workload, github_workload
+from remote_child.clock import Clock
+
+WORKFLOW = "remote-child.yml"
+_FOLDER = ".github/workflows/"
+_PLAIN_WORKFLOW = "on:\n  workflow_dispatch:\n    inputs:\n      invitation:\n        required: true\n"
+
+
+@dataclass
+class Repository:
+    name: str = "octo-org/widgets"
+    id: int = 22
+    owner_id: int = 11
+    default_branch: str = "main"
+    private: bool = True
+    sha: str = "c0ffee" * 6 + "0123"
+    other_refs: set[str] = field(default_factory=set)  # such as refs/heads/dev and refs/tags/v1
+    files: dict[str, str] = field(default_factory=lambda: {_FOLDER + WORKFLOW: _PLAIN_WORKFLOW})
+
+    def resolve(self, ref: str) -> str | None:
+        refs = {f"refs/heads/{self.default_branch}", *self.other_refs}
+        return next((full for full in (ref, f"refs/heads/{ref}", f"refs/tags/{ref}") if full in refs), None)
+
+
+@dataclass
+class Run:
+    github: "StandInGitHub" = field(repr=False)
+    repo: Repository
+    id: int
+    workflow: str
+    ref: str
+    inputs: dict[str, str]
+    created_at: float
+    attempt: int = 1
+    status: str = "queued"
+    conclusion: str | None = None
+    cancels: list[str] = field(default_factory=list)  # each "cancel" or "force-cancel" received
+
+    def job(self, **claims: object) -> "GitHubJob":
+        """Start a job of this run, with any claims changed. Two calls give siblings, as in a matrix."""
+        self.status, self.conclusion = "in_progress", None
+        repo, workflow_ref = self.repo, f"{self.repo.name}/{_FOLDER}{self.workflow}@{self.ref}"
+        scope = f"environment:{claims['environment']}" if "environment" in claims else f"ref:{self.ref}"
+        usual: dict[str, object] = {
+            "sub": f"repo:{repo.name}:{scope}",
+            "repository": repo.name,
+            "repository_id": repo.id,
+            "repository_owner": repo.name.partition("/")[0],
+            "repository_owner_id": repo.owner_id,
+            "repository_visibility": "private" if repo.private else "public",
+            "actor": "mona",
+            "actor_id": 33,
+            "event_name": "workflow_dispatch",
+            "ref": self.ref,
+            "ref_type": "tag" if self.ref.startswith("refs/tags/") else "branch",
+            "ref_protected": "false",
+            "head_ref": "",
+            "base_ref": "",
+            "sha": repo.sha,
+            "workflow": _FOLDER + self.workflow,
+            "workflow_ref": workflow_ref,
+            "workflow_sha": repo.sha,
+            "job_workflow_ref": workflow_ref,
+            "job_workflow_sha": repo.sha,
+            "run_id": self.id,
+            "run_number": self.id % 1000,
+            "run_attempt": self.attempt,
+            "check_run_id": next(self.github.ids),
+            "runner_environment": "github-hosted",
+        }
+        # GitHub writes even ids as strings.
+        as_text = {name: None if value is None else str(value) for name, value in (usual | claims).items()}
+        return GitHubJob(self.github, dict(as_text), self)
+
+    def finish(self, conclusion: str = "success") -> None:
+        self.status, self.conclusion = "completed", conclusion
+
+    def workload(self, **changes: Any) -> Workload:
+        """What an invitation for this run would hold, with any of `github_workload`'s arguments changed."""
+        repo = self.repo
+        ids = {"repo": repo.name, "repo_id": repo.id, "owner_id": repo.owner_id, "run": self.id}
+        arguments: dict[str, Any] = ids | {"workflow": self.workflow, "ref": self.ref} | changes
+        return github_workload([self.github.issuer], **arguments)
+
+    @property
+    def html_url(self) -> str:
+        return f"{self.github.origin}/{self.repo.name}/actions/runs/{self.id}"
+
+    @property
+    def display_title(self) -> str:
+        """The workflow's `run-name`. Of its expressions, only plain inputs are understood."""
+        line = re.search(r"^run-name:(.*)", self.repo.files.get(_FOLDER + self.workflow, ""), re.MULTILINE)
+        title = line[1].strip().strip("\"'") if line else self.workflow
+        return re.sub(r"\$\{\{\s*inputs\.([\w-]+)\s*\}\}", lambda name: self.inputs.get(name[1], ""), title)
+
+
+@dataclass
+class GitHubJob(Job):
+    run: Run
+
+    @property
+    def env(self) -> dict[str, str]:
+        names = (
+            "repository repository_id repository_owner_id event_name ref sha workflow_ref run_id run_attempt"
+        )
+        return {
+            **super().env,
+            **{f"GITHUB_{name.upper()}": str(self.claims[name]) for name in names.split()},
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_SERVER_URL": self.issuer.origin,
+            "GITHUB_API_URL": self.issuer.origin,
+        }
+
+
+class _Dispatch(msgspec.Struct):
+    ref: str
+    inputs: dict[str, str] = {}
+    return_run_details: bool = False
+
+
+class StandInGitHub(StandInIssuer):
+    """It has one repository, `repo`, until more are put in `repos`.
+
+    Besides an issuer's routes there are "user", "repo", "ref", "contents", "workflow", "dispatch",
+    "runs", "run" and "cancel". The hooks are called before the answer is sent, in the request's thread.
+    """
+
+    def __init__(self, *, clock: Clock | None = None, path: str = "") -> None:
+        super().__init__("github", clock=clock, path=path)
+        self.repo = Repository()
+        self.repos = [self.repo]
+        self.runs: list[Run] = []
+        self.api_token = "ghp_" + secrets.token_hex(18)
+        self.returns_run_id = True  # if not, a dispatch answers 204, as on GitHub Enterprise Server
+        self.on_dispatch: Callable[[Run], object] = lambda run: None
+        self.on_cancel: Callable[[Run], object] = lambda run: run.finish("cancelled")
+        self.route("user", "GET", "/user", self._user)
+        self._api("repo", "GET", "", self._repo)
+        self._api("ref", "GET", "/git/ref/(.+)", self._ref)
+        self._api("contents", "GET", "/contents/(.+)", self._contents)
+        self._api("workflow", "GET", "/actions/workflows/([^/]+)", self._workflow)
+        self._api("dispatch", "POST", "/actions/workflows/([^/]+)/dispatches", self._dispatch)
+        self._api("runs", "GET", "/actions(?:/workflows/([^/]+))?/runs", self._runs)
+        self._api("run", "GET", r"/actions/runs/(\d+)", self._run)
+        self._api("cancel", "POST", r"/actions/runs/(\d+)/(cancel|force-cancel)", self._cancel)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that point a parent's calls to GitHub here."""
+        return {"GITHUB_API_URL": self.origin, "GH_TOKEN": self.api_token}
+
+    def run(
+        self,
+        *,
+        repo: Repository | None = None,
+        workflow: str = WORKFLOW,
+        ref: str = "refs/heads/main",
+        inputs: Mapping[str, str] | None = None,
+    ) -> Run:
+        """A new queued run."""
+        run = Run(
+            self, repo or self.repo, next(self.ids), workflow, ref, dict(inputs or {}), self.clock.now()
+        )
+        self.runs.append(run)
+        return run
+
+    def job(self, **claims: object) -> GitHubJob:
+        """The first job of a new run, with any claims changed."""
+        return self.run().job(**claims)
+
+    def rate_limit(self, seconds: int, *, secondary: bool = False) -> Fault:
+        """The answer to a caller who must wait that long, for `fail` or `outage`."""
+        if secondary:
+            return Fault(429, "You have exceeded a secondary rate limit.", {"retry-after": str(seconds)})
+        reset = str(int(self.clock.now()) + seconds)
+        return Fault(
+            403, "API rate limit exceeded.", {"x-ratelimit-remaining": "0", "x-ratelimit-reset": reset}
+        )
+
+    def _api(self, name: str, method: str, path: str, handler: Callable[..., httpx.Response]) -> None:
+        def in_repository(request: httpx.Request, full_name: str, *groups: str) -> httpx.Response:
+            repo = next((repo for repo in self.repos if repo.name.lower() == full_name.lower()), None)
+            known = self._authenticated(request)
+            if not repo or (repo.private and not known):
+                raise Refusal(404)
+            if method == "POST" and not known:
+                raise Refusal(401, "Requires authentication")
+            return handler(request, repo, *groups)
+
+        self.route(name, method, "/repos/([^/]+/[^/]+)" + path, in_repository)
+
+    def _authenticated(self, request: httpx.Request) -> bool:
+        token = request.headers.get("Authorization", "").partition(" ")[2]
+        if token and token != self.api_token:
+            raise Refusal(401, "Bad credentials")
+        return bool(token)
+
+    def _user(self, request: httpx.Request) -> httpx.Response:
+        if not self._authenticated(request):
+            raise Refusal(401, "Requires authentication")
+        return httpx.Response(200, json={"login": "mona", "id": 33}, headers={"X-OAuth-Scopes": "repo"})
+
+    def _repo(self, request: httpx.Request, repo: Repository) -> httpx.Response:
+        return _ok(
+            id=repo.id,
+            full_name=repo.name,
+            owner={"login": repo.name.partition("/")[0], "id": repo.owner_id},
+            private=repo.private,
+            default_branch=repo.default_branch,
+            permissions={"pull": True, "push": self._authenticated(request)},
+        )
+
+    def _ref(self, request: httpx.Request, repo: Repository, ref: str) -> httpx.Response:
+        if not repo.resolve(f"refs/{ref}"):
+            raise Refusal(404)
+        return _ok(ref=f"refs/{ref}", object={"type": "commit", "sha": repo.sha})
+
+    def _contents(self, request: httpx.Request, repo: Repository, path: str) -> httpx.Response:
+        if path not in repo.files or not repo.resolve(request.url.params.get("ref", repo.default_branch)):
+            raise Refusal(404)
+        if ".raw" in request.headers.get("Accept", ""):
+            return httpx.Response(200, text=repo.files[path])
+        content = base64.encodebytes(repo.files[path].encode()).decode()
+        return _ok(type="file", path=path, encoding="base64", content=content)
+
+    def _workflow(self, request: httpx.Request, repo: Repository, file: str) -> httpx.Response:
+        if _FOLDER + file not in repo.files:
+            raise Refusal(404)
+        return _ok(
+            id=list(repo.files).index(_FOLDER + file) + 1, name=file, path=_FOLDER + file, state="active"
+        )
+
+    def _dispatch(self, request: httpx.Request, repo: Repository, file: str) -> httpx.Response:
+        text = repo.files.get(_FOLDER + file)
+        if text is None:
+            raise Refusal(404)
+        try:
+            asked = msgspec.json.decode(request.content, type=_Dispatch)
+        except msgspec.DecodeError as error:
+            raise Refusal(422, f"Invalid request. {error}") from None
+        if "workflow_dispatch" not in text:
+            raise Refusal(422, "Workflow does not have 'workflow_dispatch' trigger")
+        if not (ref := repo.resolve(asked.ref)):
+            raise Refusal(422, f"No ref found for: {asked.ref}")
+        if unknown := [name for name in asked.inputs if not re.search(rf"\s{re.escape(name)}:", text)]:
+            raise Refusal(422, f"Unexpected inputs provided: {msgspec.json.encode(unknown).decode()}")
+        run = self.run(repo=repo, workflow=file, ref=ref, inputs=asked.inputs)
+        self.on_dispatch(run)
+        if not (asked.return_run_details and self.returns_run_id):
+            return httpx.Response(204)
+        return _ok(workflow_run_id=run.id, run_url=_described(run)["url"], html_url=run.html_url)
+
+    def _runs(self, request: httpx.Request, repo: Repository, file: str) -> httpx.Response:
+        query = request.url.params
+        since = query.get("created", "").removeprefix(">=")
+        runs = [
+            _described(run) for run in reversed(self.runs) if run.repo is repo and file in ("", run.workflow)
+        ]
+        runs = [run for run in runs if run["created_at"][:19] >= since[:19]]
+        for name, key in ("branch", "head_branch"), ("status", "status"), ("event", "event"):
+            runs = [run for run in runs if query.get(name) in (None, run[key])]
+        size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
+        return _ok(total_count=len(runs), workflow_runs=runs[size * (page - 1) : size * page])
+
+    def _run(self, request: httpx.Request, repo: Repository, run_id: str) -> httpx.Response:
+        return _ok(**_described(self._find_run(repo, run_id)))
+
+    def _cancel(self, request: httpx.Request, repo: Repository, run_id: str, how: str) -> httpx.Response:
+        run = self._find_run(repo, run_id)
+        if run.status == "completed":
+            raise Refusal(409, "Cannot cancel a workflow run that is completed.")
+        run.cancels.append(how)
+        self.on_cancel(run)
+        return httpx.Response(202, json={})
+
+    def _find_run(self, repo: Repository, run_id: str) -> Run:
+        for run in self.runs:
+            if run.repo is repo and run.id == int(run_id):
+                return run
+        raise Refusal(404)
+
+
+def _ok(**body: object) -> httpx.Response:
+    return httpx.Response(200, json=body)
+
+
+def _described(run: Run) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "display_title": run.display_title,
+        "path": _FOLDER + run.workflow,
+        "event": "workflow_dispatch",
+        "status": run.status,
+        "conclusion": run.conclusion,
+        "run_attempt": run.attempt,
+        "head_branch": run.ref.split("/", 2)[2],
+        "head_sha": run.repo.sha,
+        "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run.created_at)),
+        "url": f"{run.github.origin}/repos/{run.repo.name}/actions/runs/{run.id}",
+        "html_url": run.html_url,
+    }
