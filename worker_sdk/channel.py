@@ -24,6 +24,7 @@ class Channel:
         self.longest_pause = min(5, self.terms.heartbeat / 3)
         self.fenced = False
         self.away = asyncio.Event()  # set while the latest exchange has failed
+        self.present = asyncio.Event()  # its opposite
         self._away_since = 0.0
 
     @property
@@ -42,8 +43,10 @@ class Channel:
             if not self.away.is_set():
                 self._away_since = sent
                 self.away.set()
+                self.present.clear()
             raise
         self.away.clear()
+        self.present.set()
         refused = reply.body.code if isinstance(reply.body, Refusal) else None
         if reply.standing == "fenced" or refused in (Code.FENCED, Code.LEASE_INVALID):
             self.fenced = True

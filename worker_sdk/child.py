@@ -31,7 +31,8 @@ class ChildBase:
         self.identity: Identity = session.admitted.identity
         self.brief: Brief = session.admitted.brief
         self.checkpoints: Mapping[str, Blob] = session.admitted.checkpoints  # the last attempt's
-        self.task_bytes = session.task
+        # After a follow-up to a completed child, the work is the task and all that was asked since.
+        self.task_bytes = b"\n\n".join([session.task, *map(str.encode, self.brief.follow_ups)])
 
     @cached_property
     def task(self) -> str:

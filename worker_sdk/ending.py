@@ -20,6 +20,7 @@ Delivery = Literal["confirmed", "parked", "refused", "unconfirmed"]
 
 LINGER = 15 * MINUTE
 _BRIEF_FLUSH = 1
+_LONGEST_FLUSH = 10
 _PARK_AFTER = 3
 
 
@@ -55,10 +56,15 @@ class Farewell:
     channel: Channel
     pulse: Pulse
     halt: Halt
-    backlogs: Sequence[Backlog]
+    words: Sequence[Backlog]  # receipts and messages, which the service takes only before the report
+    bulk: Sequence[Backlog]  # files and output, which may follow it
     report: Callable[[], Report]
     parking: Parking | None
     delivery: Delivery = "unconfirmed"
+
+    @property
+    def backlogs(self) -> list[Backlog]:
+        return [*self.words, *self.bulk]
 
     async def deliver(self) -> Delivery:
         """Linger until everything has arrived or is parked, or until there is no more time."""
@@ -68,24 +74,25 @@ class Farewell:
         return self.delivery
 
     async def _tell_service(self) -> None:
-        await first(self._drain(), self._stop_is_due())
+        await first(_drain(self.backlogs), self._stop_is_due())
         try:
             if not all(backlog.drained.is_set() for backlog in self.backlogs):
                 # A stop has a deadline, which a long backlog must not make it miss.
                 await self.channel.deliver(self.report())
-                await self._drain()
+                await _drain(self.backlogs)
             await self.channel.deliver(self.report())
             self.delivery = "confirmed"
         except RemoteChildError:
             self.delivery = "refused"
 
-    async def _drain(self) -> None:
-        for backlog in self.backlogs:
-            await backlog.drained.wait()
-
     async def _stop_is_due(self) -> None:
-        await self.halt.called.wait()
-        await self.channel.clock.sleep(min(_BRIEF_FLUSH, self.halt.seconds_left / 4))
+        clock, halt = self.channel.clock, self.halt
+        await halt.called.wait()
+        await self.channel.present.wait()
+        # A deadline that passed while the parent was away has begun again there.
+        patience = min(_LONGEST_FLUSH, halt.seconds_left / 3 or _LONGEST_FLUSH)
+        await clock.sleep(min(_BRIEF_FLUSH, patience))
+        await first(_drain(self.words), clock.wait(halt.hurried, patience - _BRIEF_FLUSH))
 
     async def _killed(self) -> None:
         await self.halt.hurried.wait()
@@ -102,3 +109,8 @@ class Farewell:
                     self.delivery = "parked"
                     return
                 await clock.sleep(next(pauses))
+
+
+async def _drain(backlogs: Sequence[Backlog]) -> None:
+    for backlog in backlogs:
+        await backlog.drained.wait()

@@ -40,12 +40,17 @@ class _Asked(_Said):
         self.answer: Command | None = None
         self.resolved = asyncio.Event()
 
+    @property
+    def verdict(self) -> bool | None:
+        """Set if the service's policy settled it, as it may once the secrets in it are masked."""
+        return self.reply.body.approved if self.reply and isinstance(self.reply.body, Accepted) else None
+
     def current(self) -> Request:
         return replace(self.body, seconds=max(0, self._ends - self._clock.steady()))
 
     def conclude(self) -> None:
         super().conclude()
-        if self.refusal:
+        if self.refusal or self.verdict is not None:
             self.resolved.set()
 
 
@@ -61,7 +66,7 @@ class Voice:
 
     async def send(self, text: str) -> None:
         # Only a message that is sure to fit may be left queued, or a full inbox would drop it unseen.
-        fits = len(self.stream.waiting) < self._room
+        fits = sum(isinstance(entry, _Said) for entry in self.stream.waiting) < self._room
         await self.stream.send(_Said(Message(self._clean(text)), self._count), may_queue=fits)
 
     async def ask_permission(self, operation: str, timeout: float | None) -> bool:
@@ -71,14 +76,17 @@ class Voice:
                 Code.INVALID, "The operation names no kind. Write it like 'execute:pip install numpy'."
             )
         if verdict := self._policy.decide(operation):
+            if len(operation) <= self._terms.message:
+                # Sent only so that the parent's audit has it. Nothing waits for the reply.
+                self.stream.add(Entry(Request("permission", self._clean(operation), seconds=0)))
             return verdict == "allow"
-        answer = await self._request("permission", operation, timeout)
-        return answer is not None and answer.approved is True
+        asked = await self._request("permission", operation, timeout)
+        return bool(asked.answer.approved if asked.answer else asked.verdict)
 
     async def ask(
         self, question: str, options: Sequence[str], default: str | None, timeout: float | None
     ) -> str:
-        if answer := await self._request("question", question, timeout, options, default):
+        if answer := (await self._request("question", question, timeout, options, default)).answer:
             return answer.text
         if default is None:
             waited = format_duration(self._terms.request if timeout is None else timeout)
@@ -100,7 +108,7 @@ class Voice:
         timeout: float | None,
         options: Sequence[str] = (),
         default: str | None = None,
-    ) -> Command | None:
+    ) -> _Asked:
         seconds = self._terms.request if timeout is None else timeout
         bounds()["request"].check("The timeout", seconds)
         shown = tuple(map(self._clean, options))
@@ -116,7 +124,7 @@ class Voice:
             raise asked.refusal
         if asked.answer:
             self._acknowledge(Acknowledge(asked.answer.number))
-        return asked.answer
+        return asked
 
     def _clean(self, text: str) -> str:
         check_text(text, self._terms.message)

@@ -61,7 +61,7 @@ class Session:
     async def meter(self, usage: Usage) -> None:
         await self._control.send(Entry(Meter(usage)))
         limit = self.admitted.brief.max_cost_usd
-        if limit is not None and (usage.cost_usd or 0) >= limit:
+        if limit is not None and (usage.cost_usd or 0) > limit:
             self.halt.call("cost_limit")
 
     async def flush(self) -> None:
@@ -138,8 +138,10 @@ class Session:
                 checkpoints=self.files.listed(Checkpoint),
             )
 
-        backlogs = control, messages, files, self.output
-        farewell = Farewell(self.channel, self._pulse, self.halt, backlogs, listing_everything, self._parking)
+        words, bulk = (control, messages), (files, self.output)
+        farewell = Farewell(
+            self.channel, self._pulse, self.halt, words, bulk, listing_everything, self._parking
+        )
         try:
             return await farewell.deliver()
         finally:

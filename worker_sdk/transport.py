@@ -1,13 +1,13 @@
 """Ways to carry a sealed request to the service and bring its reply back."""
 
 import asyncio
-import ipaddress
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import httpx
 
 from remote_child import __version__
+from remote_child.addresses import is_loopback
 from remote_child.protocol.limits import LARGEST_FRAME
 
 # A heartbeat's reply can carry a full queue of commands.
@@ -71,17 +71,9 @@ class HttpTransport:
 
 def http_client(address: str) -> httpx.AsyncClient:
     """A client for `address`: through the environment's proxy unless it is this machine, with no timeout."""
-    url = httpx.URL(address)
     headers = {"user-agent": f"remote-child-worker/{__version__}"}
-    if _is_loopback(url.host):
+    if is_loopback(address):
         # Loading the certificate store is most of a client's cost, and plain HTTP has no use for it.
-        direct = httpx.AsyncHTTPTransport(verify=url.scheme == "https")
+        direct = httpx.AsyncHTTPTransport(verify=httpx.URL(address).scheme == "https")
         return httpx.AsyncClient(transport=direct, trust_env=False, timeout=None, headers=headers)
     return httpx.AsyncClient(timeout=None, headers=headers)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
