@@ -1,0 +1,145 @@
+"""`remote-child-relay`."""
+
+import logging
+import os
+import resource
+import socket
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import platformdirs
+
+from remote_child import __version__
+from remote_child.protocol.channel import LARGEST_MESSAGE, TOKEN_VARIABLE, authorization
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.units import MIB, format_size, parse_size
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+_BACKLOG = 4096
+_MOST_FILES = 1 << 16
+_IDLE_SECONDS = 130  # longer than a proxy keeps an idle connection, so that the proxy closes first
+
+
+class _Size(click.ParamType[int]):
+    name = "size"
+
+    def __init__(self, least: int) -> None:
+        self._least = least
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            size = parse_size(value)
+        except RemoteChildError as error:
+            self.fail(error.message, param, ctx)
+        if size < self._least:
+            self.fail(
+                f"{format_size(size)} is too little. Give {format_size(self._least)} or more.", param, ctx
+            )
+        return size
+
+
+def _default_data() -> Path:
+    home = os.environ.get("REMOTE_CHILD_HOME")
+    return Path(home, "relay") if home else platformdirs.user_state_path("remote-child-relay")
+
+
+@click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.option("--listen", default="127.0.0.1:8741", metavar="HOST:PORT", help="Port 0 picks a free one.")
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    default=_default_data,
+    show_default="the platform's state folder",
+    help="Where parked results are kept.",
+)
+@click.option("--quota", type=_Size(MIB), default="10GiB", help="Parked bytes in all.")
+@click.option("--lease-quota", type=_Size(MIB), default="1.5GiB", help="Parked bytes for one attempt.")
+@click.option("--memory", type=_Size(8 * MIB), default="512MiB", help="For requests in flight.")
+@click.option("--rate", type=click.IntRange(1), default=5000, help="Requests a second from one address.")
+@click.option(
+    "--proxy",
+    default="127.0.0.1,::1",
+    metavar="ADDRESSES",
+    help="Addresses or networks whose X-Forwarded-For is believed.",
+)
+@click.option("--list", "listing", is_flag=True, help="Show each service and what waits for it, and exit.")
+@click.option("--forget", metavar="SERVICE_KEY", help="Delete a service and all that waits for it, and exit.")
+@click.version_option(__version__)
+def main(
+    listen: str,
+    data: Path,
+    quota: int,
+    lease_quota: int,
+    memory: int,
+    rate: int,
+    proxy: str,
+    listing: bool,
+    forget: str | None,
+) -> None:
+    """Forward sealed frames between jobs and their parents, and keep results for a parent that is away.
+
+    Services link with the secret in REMOTE_CHILD_RELAY_TOKEN. Put a proxy with TLS in front.
+    """
+    from relay.app import Relay
+    from relay.lot import Lot
+
+    try:
+        with closing(Lot(data.expanduser(), lease_quota=lease_quota, total_quota=quota)) as lot:
+            if forget is not None:
+                lot.forget(forget.strip())
+            elif listing:
+                for channel, attempts, size in lot.holdings():
+                    click.echo(f"{channel}  attempts waiting: {attempts} ({format_size(size)})")
+            else:
+                relay = Relay(lot, authorization(os.environ.get(TOKEN_VARIABLE)), memory=memory, rate=rate)
+                _serve(relay.app, _bind(listen), proxy)
+    except RemoteChildError as error:
+        raise click.ClickException(error.message) from None
+
+
+def _bind(listen: str) -> socket.socket:
+    host, _, port = listen.strip().rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+        raise RemoteChildError(Code.INVALID, f"--listen is {listen!r:.80}. Write it like 127.0.0.1:8741.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        raise RemoteChildError(
+            Code.INVALID, f"Cannot listen on {listen!r:.80}: {error}. Choose another address with --listen."
+        ) from None
+
+
+def _serve(app: "ASGIApp", listener: socket.socket, proxy: str) -> None:
+    import uvicorn
+
+    # Every held poll is an open file, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        forwarded_allow_ips=proxy,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=3,
+        ws_max_size=LARGEST_MESSAGE,
+        ws_ping_interval=None,  # the link has its own, which a long upload cannot starve
+        ws_per_message_deflate=False,
+    )
+    host, port = listener.getsockname()[:2]
+    click.echo(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,59 @@
+"""A deposit: sealed requests that a worker leaves at a relay for a parent that is away.
+
+    deposit = worker key (32) | signature (64) | MessagePack(lease, frames, last)
+
+The relay cannot open the frames. It can check that the channel's service granted the lease to the
+key that signed them.
+"""
+
+import hashlib
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from remote_child.protocol import LABEL
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.keys import KEY_SIZE, SIGNATURE_SIZE, SigningKey, verify
+from remote_child.protocol.lease import Lease, read_lease
+from remote_child.protocol.units import DAY
+
+PARK = "/park"
+MOST_FRAMES = 256
+ACCEPTED_FOR = 7 * DAY  # after the lease's end
+
+
+class Deposit(Struct, frozen=True, omit_defaults=True):
+    lease: Annotated[str, Meta(max_length=4096)]
+    frames: Annotated[tuple[bytes, ...], Meta(min_length=1, max_length=MOST_FRAMES)]
+    last: bool = False  # it holds the final report, for which a full relay keeps a reserve
+
+    def encode(self, key: SigningKey, service_key: bytes) -> bytes:
+        body = msgspec.msgpack.encode(self)
+        return key.public + key.sign(_signed(service_key, body)) + body
+
+
+def read_deposit(data: bytes, service_key: bytes, now: float) -> tuple[Deposit, Lease]:
+    """Decode a deposit made by the holder of a lease from `service_key`."""
+    start = KEY_SIZE + SIGNATURE_SIZE
+    worker_key, signature, body = data[:KEY_SIZE], data[KEY_SIZE:start], data[start:]
+    verify(worker_key, signature, _signed(service_key, body))
+    try:
+        deposit = msgspec.msgpack.decode(body, type=Deposit)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        raise RemoteChildError(Code.FRAME_MALFORMED) from None
+    lease = read_lease(deposit.lease, service_key, worker_key)
+    if now > lease.exp + ACCEPTED_FOR:
+        raise RemoteChildError(
+            Code.LEASE_INVALID, "The lease ended too long ago. The parent can run `remote-child retry NAME`."
+        )
+    return deposit, lease
+
+
+def receipt(data: bytes) -> bytes:
+    """The relay's answer to a deposit, which no proxy's own "200 OK" can be mistaken for."""
+    return hashlib.sha256(data).hexdigest().encode()
+
+
+def _signed(service_key: bytes, body: bytes) -> bytes:
+    return LABEL + b" deposit\0" + service_key + hashlib.sha256(body).digest()

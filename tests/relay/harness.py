@@ -1,0 +1,109 @@
+"""A real relay process, and the means to put any service behind it.
+
+with RelayProcess(tmp_path) as relay:
+    async with linked(relay.url, service_key, service.exchange) as link:
+        ...  # workers post to link.address, or call link.post
+"""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+
+from admission.relay_link import RelayLink
+from remote_child.clock import Clock
+from remote_child.protocol.channel import TOKEN_VARIABLE
+from remote_child.protocol.sealing import Unsealed
+
+TOKEN = "a token for tests"
+COMMAND = [sys.executable, "-m", "relay"]
+
+
+class RelayProcess:
+    """It keeps its port and its data when started again."""
+
+    def __init__(self, folder, *options):
+        self.data, self._log = folder / "relay-data", folder / "relay.log"
+        self._options = options
+        self.port = 0
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "--listen", f"127.0.0.1:{self.port}", "--data", self.data, *self._options],
+                env={"PATH": os.environ["PATH"], TOKEN_VARIABLE: TOKEN},
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        with self.process.stdout as announcement:
+            self.url = announcement.readline().removeprefix("Listening on ").strip()
+        assert self.url, self.log
+        self.port = int(self.url.rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+
+class WatchedLink(RelayLink):
+    """`reach` lists what the link has reported, and `post` is a worker's transport."""
+
+    async def post(self, request):
+        try:
+            response = await self.http.post(self.address, content=request)
+            return response.raise_for_status().content
+        except httpx.HTTPError as error:
+            raise Unsealed(str(error)) from None
+
+    async def reaches(self, wanted=True):
+        await until(lambda: self.reach[-1:] == [wanted])
+
+
+@asynccontextmanager
+async def linked(url, key, exchange, *, on_reach=None, token=TOKEN, clock=None, wait=True):
+    """Link `exchange` to a relay. The link runs on real time, whatever clock the service has."""
+    link = WatchedLink(url, token, key, exchange, clock or Clock())
+    link.reach = []
+
+    def record(reachable):
+        link.reach.append(reachable)
+        if on_reach:
+            on_reach(reachable)
+
+    running = asyncio.create_task(link.run(record))
+    try:
+        async with client() as link.http:
+            if wait:
+                await link.reaches()
+            yield link
+    finally:
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
+
+
+def client():
+    # Loading certificates is most of a client's cost, and everything here is plain http on loopback.
+    limits = httpx.Limits(max_connections=None)
+    return httpx.AsyncClient(trust_env=False, verify=False, timeout=60, limits=limits)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
