@@ -1,7 +1,6 @@
 """The service's link to a relay: dialled out, watched, and dialled again for ever."""
 
 import asyncio
-import ipaddress
 import logging
 import secrets
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from admission.relay_link_intake import Exchange, Intake
+from remote_child.addresses import is_loopback, is_protected
 from remote_child.clock import Clock
 from remote_child.protocol import channel as wire
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -108,7 +108,7 @@ class RelayLink:
         socket = await connect(
             "ws" + self.address.removeprefix("http") + wire.LINK,
             additional_headers={"Authorization": self._authorization},
-            proxy=None if _is_loopback(self._url) else True,
+            proxy=None if is_loopback(self._url) else True,
             compression=None,
             open_timeout=wire.DEAD_AFTER,
             ping_interval=None,
@@ -212,26 +212,11 @@ class _Socket(ClientConnection):
 
 def relay_url(url: str) -> str:
     """A relay's base URL in its one spelling, or an error that says what is wrong with it."""
-    try:
-        parts = urlsplit(url.strip())
-        sound = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound or parts.query or parts.fragment or "@" in parts.netloc:
+    url = url.strip()
+    if not is_protected(url) or set(url) & set("@?#"):
         raise RemoteChildError(
-            Code.CONFIG_INVALID, 'relay is not a plain URL. Write it like "https://relay.example.com".'
+            Code.CONFIG_INVALID,
+            'relay must be a plain https URL, like "https://relay.example.com". '
+            "http would expose the token, so it is accepted only on loopback.",
         )
-    url = parts.geturl().rstrip("/")
-    if parts.scheme == "http" and not _is_loopback(url):
-        raise RemoteChildError(
-            Code.CONFIG_INVALID, "relay uses plain http, which would expose its token. Use an https URL."
-        )
-    return url
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return urlsplit(url).geturl().rstrip("/")

@@ -80,7 +80,7 @@ class Relay:
             self._warn(error.code, f"{channel} was refused a deposit. {error}")
             raise HTTPException(_PARKING_STATUS[error.code], error.message) from None
         if deposit.last:
-            log.info("%s has a final report parked by %s", channel, one_line(holder, 80))
+            log.info("%s has last words parked by %s", channel, one_line(holder, 80))
         return proof
 
     async def _link(self, socket: WebSocket) -> None:

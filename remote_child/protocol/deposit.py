@@ -26,7 +26,7 @@ ACCEPTED_FOR = 7 * DAY  # after the lease's end
 class Deposit(Struct, frozen=True, omit_defaults=True):
     lease: Annotated[str, Meta(max_length=4096)]
     frames: Annotated[tuple[bytes, ...], Meta(min_length=1, max_length=MOST_FRAMES)]
-    last: bool = False  # it holds the final report, for which a full relay keeps a reserve
+    last: bool = False  # last messages or the final report, for which a full relay keeps a reserve
 
     def encode(self, key: SigningKey, service_key: bytes) -> bytes:
         body = msgspec.msgpack.encode(self)

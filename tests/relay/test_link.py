@@ -45,10 +45,10 @@ async def test_a_token_and_url_work_as_people_paste_them(relay, echo):
 @pytest.mark.parametrize(
     ("url", "token", "named"),
     [
-        ("relay.example.com", TOKEN, "not a plain URL"),
-        ("https://relay.example.com:http", TOKEN, "not a plain URL"),
-        ("https://me:secret@relay.example.com", TOKEN, "not a plain URL"),
-        ("http://relay.example.com", TOKEN, "expose its token"),
+        ("relay.example.com", TOKEN, "plain https URL"),
+        ("https://relay.example.com:http", TOKEN, "plain https URL"),
+        ("https://me:secret@relay.example.com", TOKEN, "plain https URL"),
+        ("http://relay.example.com", TOKEN, "expose the token"),
         ("https://relay.example.com", " ", wire.TOKEN_VARIABLE),
     ],
 )
