@@ -34,11 +34,14 @@ class Result:
 
 @dataclass(frozen=True)
 class Parcel:
-    """All that the service has not acknowledged, in the order to hand it over. The report is last."""
+    """All that the service has not acknowledged. The words must reach it before the report."""
 
     link: Link
     lease: str
-    frames: Iterator[Leased]  # read from disk one at a time
+    words: Sequence[Leased]
+    bulk: Iterator[Leased]  # read from disk one at a time
+    report: Leased
+    hurried: asyncio.Event  # this process is about to be killed
 
 
 Parking = Callable[[Parcel], Awaitable[bool]]
@@ -104,11 +107,16 @@ class Farewell:
             await self.channel.away.wait()
             await clock.wait(self.halt.hurried, _PARK_AFTER - self.channel.seconds_away)
             if self.channel.away.is_set():
-                frames = chain(*(b.undelivered() for b in self.backlogs), [self.channel.frame(self.report())])
-                if await parking(Parcel(self.channel.link, self.pulse.lease, frames)):
+                if await parking(self._parcel()):
                     self.delivery = "parked"
                     return
                 await clock.sleep(next(pauses))
+
+    def _parcel(self) -> Parcel:
+        words = [frame for backlog in self.words for frame in backlog.undelivered()]
+        bulk = chain.from_iterable(backlog.undelivered() for backlog in self.bulk)
+        report = self.channel.frame(self.report())
+        return Parcel(self.channel.link, self.pulse.lease, words, bulk, report, self.halt.hurried)
 
 
 async def _drain(backlogs: Sequence[Backlog]) -> None:

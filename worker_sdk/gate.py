@@ -15,6 +15,7 @@ from worker_sdk.handshake import GIVE_UP, Credentials, seek_admission
 from worker_sdk.identity import Proof
 from worker_sdk.link import Link
 from worker_sdk.output import Echo
+from worker_sdk.parking import parking_for
 from worker_sdk.redaction import secrets_in
 from worker_sdk.session import Session
 from worker_sdk.tasks import Background
@@ -162,6 +163,7 @@ class Gate:
         invitation, transport = self._credentials.invitation, self._transport
         if transport is None:
             transport = self._http = HttpTransport(invitation.address)
+            self._parking = self._parking or parking_for(invitation)
         link = Link(invitation, transport, self._clock)
         grant = await seek_admission(link, self._credentials, self._give_up)
         self._session = Session(link, grant, self._credentials.secrets, self._parking, self._echo)
