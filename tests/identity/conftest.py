@@ -1,0 +1,24 @@
+import pytest
+
+from admission.testing import ManualClock, StandInGitHub
+from tests.identity.support import Door
+
+
+@pytest.fixture
+def clock():
+    return ManualClock(1_800_000_000)
+
+
+@pytest.fixture
+def github(clock):
+    return StandInGitHub(clock=clock)
+
+
+@pytest.fixture
+def door(github):
+    return Door(github)
+
+
+@pytest.fixture
+def job(github):
+    return github.job()

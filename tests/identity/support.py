@@ -1,0 +1,49 @@
+"""What the identity tests share."""
+
+import asyncio
+from contextlib import contextmanager
+
+import pytest
+
+from admission.verifiers import Verifiers, match
+from remote_child.protocol.errors import ADVICE, RemoteChildError
+from remote_child.protocol.invitation import audience
+
+AUDIENCE = audience("invitation", b"service key", b"worker key")
+
+
+class Door:
+    """The two steps that admission takes with a token, against one stand-in issuer."""
+
+    def __init__(self, stand_in):
+        self.verifiers = Verifiers([stand_in.issuer], stand_in.clock, stand_in.client())
+
+    async def admit(self, workload, token):
+        return match(workload, await self.verifiers.verify(workload, token, AUDIENCE))
+
+
+@contextmanager
+def refused(code, **evidence):
+    """The block raises `code`. The worker's message is the stock one, and the audit has `evidence`."""
+    with pytest.raises(RemoteChildError) as caught:
+        yield caught
+    assert (caught.value.code, caught.value.message) == (code, ADVICE[code])
+    assert caught.value.evidence.items() >= evidence.items()
+    assert caught.value.evidence
+
+
+@contextmanager
+def explained(code, pattern):
+    """The block raises `code` with one line that matches `pattern`."""
+    with pytest.raises(RemoteChildError, match=pattern) as caught:
+        yield caught
+    assert caught.value.code == code
+    assert "\n" not in caught.value.message
+
+
+async def in_time(clock, work):
+    """Let time pass until `work` ends."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        await clock.advance(5)
+    return task.result()
