@@ -49,6 +49,10 @@ class Code(StrEnum):
     UNAUTHORIZED = auto()
     FORBIDDEN = auto()
     LAUNCH_FAILED = auto()
+    # Workspaces
+    GIT_FAILED = auto()
+    PATCH_REFUSED = auto()
+    PATCH_CONFLICT = auto()
     # The service itself
     CONFIG_INVALID = auto()
     SERVICE_UNAVAILABLE = auto()
@@ -105,6 +109,9 @@ ADVICE: dict[Code, str] = {
     Code.UNAUTHORIZED: "The credential is missing, wrong or revoked. Ask the service's operator for one.",
     Code.FORBIDDEN: "This caller has not been granted that. Ask whoever granted its authority.",
     Code.LAUNCH_FAILED: "The job could not be started. The message gives the launcher's reason.",
+    Code.GIT_FAILED: "A git command failed. The message gives git's reason.",
+    Code.PATCH_REFUSED: "The patch is damaged or unsafe, so nothing was changed. The message says why.",
+    Code.PATCH_CONFLICT: "The patch conflicts with this tree, so nothing was changed. Apply it to a branch.",
     Code.CONFIG_INVALID: "config.toml has a mistake. The message names the key.",
     Code.SERVICE_UNAVAILABLE: "The service did not start or answer. `remote-child serve` shows why.",
     Code.STORE_UNAVAILABLE: "The service could not record this. Try again.",
