@@ -1,0 +1,115 @@
+"""Turning files on disk into a git tree, in an index of our own."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from remote_child.git.repository import ABSENT, Change, Repository, terminated
+
+
+class Index:
+    def __init__(self, repository: Repository, file: Path) -> None:
+        self.file = file.absolute()
+        self.git = repository.using(GIT_INDEX_FILE=str(self.file))
+
+    @classmethod
+    def copy(cls, repository: Repository, file: Path) -> Self:
+        """Start from the repository's index, whose cached file times spare us reading every file."""
+        file.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            # Git rereads files that are as new as the index itself, so the copy must keep its age.
+            shutil.copy2(repository.path("index"), file)
+        return cls(repository, file)
+
+    @classmethod
+    def of(cls, repository: Repository, tree: str, file: Path) -> Self:
+        index = cls(repository, file)
+        index.git.run("read-tree", tree)
+        return index
+
+    def tags(self) -> dict[str, str]:
+        """Each path with git's letter for it: S for skip-worktree, lower case for assume-unchanged."""
+        return {entry[2:]: entry[0] for entry in self.git.fields("ls-files", "-z", "-v")}
+
+    def reveal(self, tags: Mapping[str, str]) -> None:
+        """Look at files that are on disk although git was told to overlook them."""
+        hidden = [
+            path for path, tag in tags.items() if tag in "Ssh" and os.path.lexists(self.git.root / path)
+        ]
+        self._update(hidden, "--no-skip-worktree")
+        self._update(hidden, "--no-assume-unchanged")
+
+    def edits(self) -> list[Change]:
+        """How the files on disk differ from this index."""
+        self.git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+        # An unmerged path comes twice, and its first line has the mode on disk.
+        return list({edit.path: edit for edit in reversed(self.git.raw_diff("diff-files"))}.values())[::-1]
+
+    def untracked(self, *, ignored: bool = False) -> list[str]:
+        """Files that this index lacks. A repository inside the tree is one name, ending in a slash."""
+        return self.git.fields("ls-files", "-z", "--others", *([] if ignored else ["--exclude-standard"]))
+
+    def take(self, edits: Collection[Change], new: Iterable[str] = ()) -> None:
+        """Record edits and new files as they are on disk. Submodules stay as they were."""
+        files = [edit for edit in edits if not edit.submodule]
+        self._update([edit.path for edit in files if edit.mode == ABSENT], "--force-remove")
+        present = [edit.path for edit in files if edit.mode != ABSENT]
+        self._update([*present, *new], "--add", "--remove", "--replace")
+
+    def put(self, changes: Iterable[Change]) -> None:
+        if entries := terminated(f"{change.mode} {change.id}\t{change.path}" for change in changes):
+            self.git.run("update-index", "-z", "--index-info", feed=entries)
+
+    def tree(self) -> str:
+        return self.git.text("write-tree", "--missing-ok")
+
+    def portable_tree(self, shared: str) -> str:
+        """The tree, with real content in place of each Git LFS pointer that the tree `shared` lacks.
+
+        Such a pointer names content that only this machine has.
+        """
+        tree = self.tree()
+        pointers = [
+            change
+            for change in self.in_lfs(self.git.changes(shared, tree))
+            if (self.git.root / change.path).is_file()
+        ]
+        self.put(
+            change._replace(id=self.git.text("hash-object", "-w", "--no-filters", "--", change.path))
+            for change in pointers
+        )
+        return self.tree() if pointers else tree
+
+    def in_lfs(self, changes: Iterable[Change]) -> list[Change]:
+        files = [change for change in changes if change.mode.startswith("100")]
+        if not files:
+            return []
+        paths = terminated(change.path for change in files)
+        filters = self.git.fields("check-attr", "-z", "--stdin", "filter", feed=paths)[2::3]
+        return [change for change, name in zip(files, filters, strict=True) if name == "lfs"]
+
+    def _update(self, paths: Collection[str], *options: str) -> None:
+        if paths:
+            self.git.run("update-index", *options, "-z", "--stdin", feed=terminated(paths))
+
+
+def sizes_on_disk(root: Path, paths: Iterable[str]) -> dict[str, int]:
+    sizes = dict.fromkeys(paths, 0)
+    for path in sizes:
+        with suppress(OSError):
+            sizes[path] = os.lstat(f"{root}/{path}").st_size
+    return sizes
+
+
+def excess(sizes: Mapping[str, int], limit: int) -> list[str]:
+    """The fewest paths without which the rest fit in `limit`, largest first."""
+    total, over = sum(sizes.values()), []
+    for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if total <= limit:
+            break
+        total -= sizes[path]
+        over.append(path)
+    return over

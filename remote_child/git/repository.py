@@ -1,0 +1,174 @@
+"""Running git so that neither the environment nor a user's settings change what it means."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import one_line
+
+ABSENT, SUBMODULE = "000000", "160000"
+
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.ignoreStat": "false",
+    "core.safecrlf": "false",
+    # A scratch index has to be one self-contained file.
+    "core.splitIndex": "false",
+    "core.untrackedCache": "false",
+    "index.sparse": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "submodule.recurse": "false",
+}
+_ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+# Set by a hook or an alias that runs us, these would point git at other files or reshape its output.
+REDIRECTING = re.compile(
+    r"GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|OBJECT_DIRECTORY|NAMESPACE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)"
+)
+
+
+class Change(NamedTuple):
+    path: str
+    old_mode: str
+    mode: str
+    old_id: str
+    id: str
+
+    @property
+    def submodule(self) -> bool:
+        return SUBMODULE in (self.old_mode, self.mode)
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    environment: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def find(cls, folder: Path, *, any_owner: bool = False) -> Self | None:
+        """The repository whose working tree holds `folder`, if there is one.
+
+        Git distrusts another user's repository. `any_owner` is for a job's own checkout, which in a
+        container belongs to the runner's user.
+        """
+        folder = folder.resolve()
+        root = next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), None)
+        if root is None:
+            return None
+        if any_owner:
+            return cls.at(root).configured({"safe.directory": "*"})
+        found = cls(folder).attempt("rev-parse", "--show-toplevel")
+        if b"not a git repository (or any" in found.stderr:
+            return None
+        if found.returncode:
+            raise failure(found)
+        return cls.at(root)
+
+    @classmethod
+    def at(cls, root: Path) -> Self:
+        # Naming the folder keeps git from falling back on an outer repository if this one is removed.
+        return cls(root, {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(root)})
+
+    def using(self, **environment: str) -> Self:
+        return replace(self, environment={**self.environment, **environment})
+
+    def configured(self, settings: Mapping[str, str]) -> Self:
+        return replace(self, settings={**self.settings, **settings})
+
+    def attempt(
+        self,
+        *arguments: str,
+        feed: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
+        timeout: float | None = None,
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run git, and leave its status to the caller."""
+        settings = [
+            part for pair in {**_SETTINGS, **self.settings}.items() for part in ("-c", "=".join(pair))
+        ]
+        inherited = {name: value for name, value in os.environ.items() if not REDIRECTING.fullmatch(name)}
+        try:
+            done = subprocess.run(
+                ["git", "--no-replace-objects", *settings, *arguments],
+                cwd=self.root,
+                env={**inherited, **_ENVIRONMENT, **self.environment},
+                input=feed if isinstance(feed, bytes) else None,
+                stdin=None if isinstance(feed, bytes) else feed,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(arguments, 128, b"", b"it did not finish in time")
+        except OSError as error:
+            raise RemoteChildError(
+                Code.GIT_FAILED, f"git could not be run ({error}). Check that it is installed and on PATH."
+            ) from None
+        done.args = arguments
+        return done
+
+    def run(self, *arguments: str, feed: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> bytes:
+        done = self.attempt(*arguments, feed=feed, into=into)
+        if done.returncode:
+            raise failure(done)
+        return done.stdout
+
+    def text(self, *arguments: str, feed: bytes | IO[bytes] = b"") -> str:
+        return os.fsdecode(self.run(*arguments, feed=feed)).removesuffix("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """The answer of a command whose status 1 means that there is none."""
+        done = self.attempt(*arguments)
+        if done.returncode not in (0, 1):
+            raise failure(done)
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def fields(self, *arguments: str, feed: bytes = b"") -> list[str]:
+        """The output of a command that was given -z."""
+        return os.fsdecode(self.run(*arguments, feed=feed)).split("\0")[:-1]
+
+    def path(self, name: str) -> Path:
+        """Where git keeps one of its own files, such as `index`."""
+        return self.root / self.text("rev-parse", "--git-path", name)
+
+    def head(self) -> str | None:
+        """The current commit, or None before the first."""
+        return self.ask("rev-parse", "--quiet", "--verify", "HEAD")
+
+    def has(self, name: str) -> bool:
+        # A partial clone would otherwise go to the network for an object that it lacks.
+        return not self.using(GIT_NO_LAZY_FETCH="1").attempt("cat-file", "-e", name).returncode
+
+    def tree(self, commit: str | None) -> str:
+        """A commit's tree; for None, the empty tree."""
+        return self.text("rev-parse", f"{commit}^{{tree}}") if commit else self.text("mktree")
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        return self.raw_diff("diff-tree", "-r", old, new)
+
+    def raw_diff(self, command: str, *arguments: str) -> list[Change]:
+        fields = self.fields(command, "-z", "--raw", "--no-renames", "--ignore-submodules=none", *arguments)
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return [Change(path, *details[1:].split()[:4]) for details, path in pairs]
+
+
+def reason(done: subprocess.CompletedProcess[bytes]) -> str:
+    """Git's complaint on one line, without any password that an address in it holds."""
+    said = re.sub(r"(?<=://)[^/\s]*@", "", done.stderr.decode(errors="replace"))
+    words = re.sub(r"(?m)^(fatal|error): |^(hint|warning): .*", "", said).split()
+    return one_line(" ".join(words), 400).rstrip(".") or f"status {done.returncode}"
+
+
+def failure(done: subprocess.CompletedProcess[bytes]) -> RemoteChildError:
+    return RemoteChildError(Code.GIT_FAILED, f"git {done.args[0]} failed: {reason(done)}.")
+
+
+def terminated(items: Iterable[str], end: str = "\0") -> bytes:
+    return os.fsencode("".join(item + end for item in items))

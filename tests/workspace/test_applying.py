@@ -1,0 +1,193 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from remote_child.git import apply, envelope, patch
+from remote_child.protocol.errors import Code, RemoteChildError
+from tests.workspace.repos import LINES, bookkeeping, commit, contents, edit, git, write
+
+
+def refused(project, attempt, match):
+    before = contents(project.folder / "outside"), contents(project.root), bookkeeping(project.root)
+    with pytest.raises(RemoteChildError, match=match):
+        attempt()
+    assert (contents(project.folder / "outside"), contents(project.root), bookkeeping(project.root)) == before
+
+
+def test_ten_patches_go_at_once_into_a_tree_that_is_still_being_edited(project):
+    edit(project.root / "app.py", "line 0\n", "before spawning\n")
+    with ThreadPoolExecutor(10) as pool:
+        children = list(pool.map(lambda _: project.local(), range(10)))
+        edit(project.root / "app.py", "line 99\n", "after spawning\n")
+        expected, before = (project.root / "app.py").read_text(), bookkeeping(project.root)
+        for number, child in enumerate(children, 1):
+            edit(child.root / "app.py", f"line {number * 3}\n", f"child {number}\n")
+            expected = expected.replace(f"line {number * 3}\n", f"child {number}\n")
+            write(child.root, {"tests/__init__.py": "", f"tests/test_{number}.py": "pass\n"})
+        list(pool.map(project.apply, children))
+    assert (project.root / "app.py").read_text() == expected
+    assert len(list((project.root / "tests").iterdir())) == 11
+    assert bookkeeping(project.root) == before
+
+
+def test_a_patch_follows_a_file_that_the_user_has_since_renamed(project):
+    child = project.local()
+    edit(child.root / "app.py", "line 5\n", "five\n")
+    git(project.root, "mv", "app.py", "main.py")
+    commit(project.root)
+    assert project.apply(child).files == {"main.py": "modified"}
+
+
+def test_applying_twice_changes_nothing_the_second_time(project):
+    child = project.local()
+    write(child.root, {"new.py": "new\n", "app.py": "edited\n"})
+    shutil.rmtree(child.root / "src")
+    assert len(project.apply(child).files) == 3
+    assert not (project.root / "src").exists()
+    assert project.apply(child).files == {}
+
+
+def test_a_childs_later_patch_revises_its_earlier_one(project):
+    child = project.local()
+    edit(child.root / "app.py", "line 5\n", "first try\n")
+    write(child.root, {"new.py": "first try\n", "regretted.py": "x\n", "old.py": "changed\n"})
+    project.apply(child)
+    git(project.root, "restore", "old.py")  # thrown away by the user, so it has to come again
+    for name in "app.py", "new.py":
+        edit(child.root / name, "first try", "second try")
+    (child.root / "regretted.py").unlink()
+    project.apply(child)
+    assert contents(project.root) == contents(child.root)
+
+
+def test_a_conflict_changes_nothing_unless_markers_are_asked_for(project):
+    child = project.local()
+    write(child.root, {"old.py": "theirs\n", "new.py": "new\n"})
+    write(project.root, {"old.py": "mine\n"})
+    refused(project, lambda: project.apply(child), r"conflicts with your old\.py.*--branch")
+    assert project.apply(child, conflicts=True).conflicts == ("old.py",)
+    lines = (project.root / "old.py").read_text().splitlines()
+    assert lines[1:4] == ["mine", "=======", "theirs"]
+    assert "yours" in lines[0]
+    assert (project.root / "new.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [("notes", "notes"), ("a.log", "a.log"), ("build/a.log", "build"), ("a.log", "a.log/inner")],
+)
+def test_untracked_and_ignored_files_are_never_overwritten(project, mine, theirs):
+    child = project.local()
+    write(child.root, {theirs: "theirs\n", "app.py": "edited\n", "a/new.py": ""})
+    git(child.root, "add", "--force", theirs)
+    write(project.root, {mine: "mine\n"})
+    refused(project, lambda: project.apply(child), "nothing was changed")
+    assert not (project.root / "a").exists()
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_hidden_from_git_is_neither_sent_nor_overwritten(project, flag):
+    git(project.root, "update-index", flag, "app.py")
+    edit(project.root / "app.py", "line 1\n", "my password\n")
+    child = project.local()
+    assert (child.root / "app.py").read_text() == LINES
+    edit(child.root / "app.py", "line 50\n", "fifty\n")
+    project.apply(child)
+    assert {"my password", "fifty"} < set((project.root / "app.py").read_text().splitlines())
+
+
+def adding(path, mode="100644", line="text"):
+    header = f"diff --git a/{path} b/{path}\nnew file mode {mode}\n"
+    return f"{header}--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
+
+
+def handmade(project, body):
+    """A patch whose base is unknown, so that only its paths stand between it and the disk."""
+    file = project.scratch() / "patch"
+    with envelope.writing(file, patch.Patch(None, "1" * 40, "2" * 40, 1)) as out:
+        out.write(body.encode())
+    return file
+
+
+def test_a_patch_from_an_unknown_base_applies_where_it_fits(project):
+    assert apply.to_tree(project.repository, handmade(project, adding("a.py"))).files == {"a.py": "added"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        adding("../outside/x"),
+        adding(".git/hooks/pre-commit", "100755"),
+        adding("src/.GIT/config"),
+        adding("git~1/config"),
+        adding(".g\u200cit/config"),
+        adding("link/x"),
+        adding("nested/x"),
+        adding("door", "120000", "../outside") + "\\ No newline at end of file\n" + adding("door/x"),
+        adding("module", "160000", "Subproject commit " + "1" * 40),
+        "diff --git a/old.py b/../outside/x\nrename from old.py\nrename to ../outside/x\n",
+        "not a patch\n",
+    ],
+)
+def test_a_patch_cannot_reach_outside_the_tree_or_into_a_repository(project, body):
+    write(project.folder, {"outside/kept": ""})
+    (project.root / "link").symlink_to("../outside")
+    git(project.root, "init", "--quiet", "nested")
+    file = handmade(project, adding("harmless.py") * body.startswith("diff") + body)
+    refused(project, lambda: apply.to_tree(project.repository, file), "(?i)nothing was changed")
+
+
+def test_a_patch_cut_short_between_two_files_is_refused(project):
+    child = project.local()
+    write(child.root, {"a.py": "a\n", "b.py": "b\n"})
+    file = child.patch()
+    file.write_bytes(file.read_bytes().rpartition(b"diff --git")[0])
+    refused(project, lambda: apply.to_tree(project.repository, file), "does not give the tree")
+
+
+def test_a_write_that_fails_halfway_is_undone(project):
+    child = project.local()
+    write(child.root, {"app.py": "edited\n", "new/a.py": "", "z.py": ""})
+    move = shutil.move
+
+    def move_until_full(source, target):
+        if target.name == "z.py":
+            raise OSError(28, "No space left on device")
+        move(source, target)
+
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(shutil, "move", move_until_full)
+        refused(project, lambda: project.apply(child), "No space left")
+
+
+def test_a_branch_gets_the_childs_work_alone_and_the_tree_stays_as_it_is(project):
+    edit(project.root / "app.py", "line 1\n", "uncommitted\n")
+    child, start = project.local(), git(project.root, "rev-parse", "HEAD")
+    edit(child.root / "app.py", "line 50\n", "fifty\n")
+    commit(project.root, {"later.py": ""})
+    files, before = contents(project.root), bookkeeping(project.root)
+
+    assert not project.branch(child, "work").with_uncommitted
+
+    assert git(project.root, "rev-parse", "work^") == start
+    assert git(project.root, "show", "work:app.py") + "\n" == LINES.replace("line 50\n", "fifty\n")
+    assert contents(project.root) == files
+    assert before.items() < bookkeeping(project.root).items()
+
+
+def test_work_that_builds_on_uncommitted_changes_gets_them_as_a_commit_of_their_own(project):
+    write(project.root, {"old.py": "uncommitted\n"})
+    child = project.local()
+    write(child.root, {"old.py": "built on it\n"})
+    assert project.branch(child, "work").with_uncommitted
+    assert git(project.root, "show", "work^:old.py", "work:old.py") == "uncommitted\nbuilt on it"
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("main", Code.NAME_TAKEN), ("a..b", Code.INVALID), ("-f", Code.INVALID)]
+)
+def test_a_taken_or_invalid_branch_name_is_refused(project, name, code):
+    with pytest.raises(RemoteChildError) as refusal:
+        project.branch(project.local(), name)
+    assert refusal.value.code == code
