@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Artifact, Checkpoint
+from remote_child.protocol.replies import Terms
 from remote_child.protocol.values import Blob, Brief, Identity, Usage
 from worker_sdk.commands import Instruction, InstructionKind
 from worker_sdk.ending import Delivery, Result
@@ -30,6 +31,9 @@ class ChildBase:
         self._session, self._background = session, background
         self.identity: Identity = session.admitted.identity
         self.brief: Brief = session.admitted.brief
+        self.terms: Terms = session.admitted.terms
+        self.in_job: bool = session.in_job  # admitted by a workload token, as a local or ssh child is not
+        self.secrets: Sequence[str] = session.secrets  # the values that are masked in what it sends
         self.checkpoints: Mapping[str, Blob] = session.admitted.checkpoints  # the last attempt's
         # After a follow-up to a completed child, the work is the task and all that was asked since.
         self.task_bytes = b"\n\n".join([session.task, *map(str.encode, self.brief.follow_ups)])

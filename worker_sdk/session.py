@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Acknowledge, Artifact, Checkpoint, Meter, Report, Start
+from remote_child.protocol.invitation import SECRET_PROOF
 from remote_child.protocol.replies import Command
 from remote_child.protocol.values import TASK_INPUT, Blob, Usage
 from worker_sdk.channel import Channel
@@ -33,7 +34,9 @@ class Session:
         self.task = self.admitted.brief.task.encode()
         self.halt = Halt(self.clock)
         self.channel = Channel(link, self.admitted, self.halt)
-        self.redactor = Redactor(secrets)
+        self.in_job = link.invitation.proof != SECRET_PROOF
+        self.secrets = tuple(secrets)
+        self.redactor = Redactor(self.secrets)
         self.output = Spool(self.channel, self.redactor, echo)
         self.files = Files(self.channel, self.note)
         self.mailbox = Mailbox(self.clock, self._acknowledge)

@@ -45,9 +45,10 @@ class Job:
         self, command: Sequence[str], *, stdin: Stdio, stdout: Stdio | None = None, limit: int = 2**16
     ) -> asyncio.subprocess.Process:
         """Start a process that the supervisor will end. Its standard error is the child's output."""
+        program, *arguments = command
         try:
             self.process = await self.tree.spawn(
-                command,
+                [self._locate(program), *arguments],
                 folder=self.folder,
                 env=self.env,
                 stdin=stdin,
@@ -56,8 +57,14 @@ class Job:
                 limit=limit,
             )
         except OSError as error:
-            raise CannotRun(command[0], error) from None
+            raise CannotRun(program, error) from None
         return self.process
+
+    def _locate(self, program: str) -> str:
+        """A workspace lacks ignored files, so `.venv/bin/agent` is also sought where it was typed."""
+        if os.sep in program and not (self.folder / program).exists() and Path(program).exists():
+            return str(Path(program).absolute())
+        return program
 
 
 Driver = Callable[[Job], Awaitable[Result]]
