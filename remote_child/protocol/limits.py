@@ -96,6 +96,14 @@ class Limits(Struct, frozen=True, kw_only=True):
         """How long a worker may say nothing before its lease is revoked."""
         return 3 * self.heartbeat if self.grace is None else self.grace
 
+    def check_task(self, size: int) -> None:
+        if size > self.task:
+            raise RemoteChildError(
+                Code.TOO_LARGE,
+                f"The task is over the limit of {format_size(self.task)}. "
+                "Shorten it, or raise limits.task in config.toml.",
+            )
+
     @classmethod
     def parse(cls, settings: Mapping[str, object]) -> Self:
         """Build limits from values as written in a config file."""

@@ -1,0 +1,215 @@
+"""Records as a parent is shown them. Nothing here is guessed or filled in."""
+
+from datetime import UTC, datetime
+from typing import overload
+
+import msgspec
+
+from admission import views
+from admission.rules import family, inbox
+from admission.rules.health import diagnose
+from admission.store import Tx
+from admission.store.records import (
+    CHILD_PREFIX,
+    Attempt,
+    Child,
+    Command,
+    Event,
+    Kept,
+    Letter,
+    Parent,
+    Request,
+)
+from remote_child.protocol.values import Blob
+
+LOCAL = "local"
+
+
+@overload
+def when(at: float) -> datetime: ...
+@overload
+def when(at: None) -> None: ...
+def when(at: float | None) -> datetime | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC)
+
+
+def child_info(tx: Tx, child: Child) -> views.ChildInfo:
+    attempt, attempts = child.attempt, child.attempts
+    report, refused = attempt.report if attempt else None, child.last_refusal
+    target = child.placement.target if child.placement else child.launch.on if child.launch else None
+    checkpointed = [kept.at for each in attempts for kept in each.checkpoints.values()]
+    # A worker cut off from its parent works on until its lease ends.
+    unaccounted = [
+        each.lease_until
+        for each in attempts
+        if each.ended_as and each.started_at is not None and not each.report and each.lease_until > tx.now
+    ]
+    health, evidence, next_command = diagnose(tx, child)
+    return views.ChildInfo(
+        name=child.name,
+        ref=CHILD_PREFIX + child.id,
+        parent=child.root,
+        child_id=child.child_id,
+        session_id=child.session_id,
+        parent_session_id=child.parent_session_id,
+        invitation_id=child.invitation_id,
+        number=child.number,
+        depth=child.depth,
+        runtime="local" if target == LOCAL else "remote",
+        title=child.title,
+        state=child.state,
+        reason=child.reason,
+        detail=child.detail,
+        health=health,
+        evidence=evidence,
+        next_command=next_command,
+        attempt=len(attempts),
+        epoch=attempts[-1].epoch if attempts else 0,
+        target=target,
+        placement=msgspec.to_builtins(child.placement),
+        created_at=when(child.created_at),
+        changed_at=when(child.changed_at),
+        expires_at=when(child.expires_at),
+        last_heartbeat_at=when(attempt.heard_at) if attempt else None,
+        lease_until=when(attempt.lease_until) if attempt and not attempt.ended_as else None,
+        may_run_until=when(max(unaccounted, default=None)),
+        checkpoint_age=max(0, tx.now - max(checkpointed)) if checkpointed else None,
+        exit_code=report.exit_code if report else None,
+        summary=report.summary or None if report else None,
+        usage=attempt.usage if attempt else None,
+        requests=[request(child, tx.need(Request, id)) for id in child.asking],
+        unread=child.unread,
+        last_refusal=views.Refusal(
+            at=when(refused.at), code=refused.code, reference=refused.reference, evidence=refused.evidence
+        )
+        if refused
+        else None,
+        attempts=[_attempt(child, each) for each in attempts],
+    )
+
+
+def request(child: Child, asked: Request) -> views.Request:
+    resolution = asked.resolution
+    return views.Request(
+        id=asked.id,
+        name=child.name,
+        child_id=child.child_id,
+        attempt=asked.attempt,
+        kind=asked.kind,
+        subject=asked.subject,
+        options=asked.options,
+        default=asked.default,
+        asked_at=when(asked.asked_at),
+        deadline=when(child.asking.get(asked.id, asked.deadline)),
+        resolved_by=resolution.by if resolution else None,
+        approved=resolution.approved if resolution else None,
+        answer=resolution.answer if resolution else None,
+    )
+
+
+def receipt(child: Child, command: Command) -> views.Receipt:
+    return views.Receipt(
+        name=child.name,
+        number=command.number,
+        kind=command.kind,
+        text=command.text,
+        status=command.status,
+        note=command.note,
+        sent_at=when(command.sent_at),
+        changed_at=when(command.changed_at),
+    )
+
+
+def item(tx: Tx, letter: Letter, claim: str | None = None) -> views.InboxItem:
+    child = tx.need(Child, letter.child)
+    return views.InboxItem(
+        id=letter.id,
+        number=letter.number,
+        name=child.name,
+        child_id=child.child_id,
+        attempt=letter.attempt,
+        kind=letter.kind,
+        text=letter.text,
+        state=letter.state,
+        request=request(child, tx.need(Request, letter.id)) if letter.kind == "request" else None,
+        sent_at=when(letter.sent_at),
+        status=inbox.status(tx, letter),
+        deliveries=letter.deliveries,
+        claim=claim,
+    )
+
+
+def event(row: Event) -> views.Event:
+    return views.Event(
+        cursor=row.number,
+        at=when(row.at),
+        kind=row.kind,
+        by=row.by,
+        name=row.name,
+        ref=row.child and CHILD_PREFIX + row.child,
+        attempt=row.attempt,
+        state=row.state,
+        data=row.data,
+    )
+
+
+def parent_info(tx: Tx, parent: Parent) -> views.ParentInfo:
+    return views.ParentInfo(
+        name=parent.id,
+        session_id=parent.session_id,
+        opened_at=when(parent.opened_at),
+        closed_at=when(parent.closed_at),
+        replaced=parent.replaced,
+        unfinished=tx.count(Child, f"{family.UNFINISHED} AND family = ?", parent.session_id),
+    )
+
+
+def _attempt(child: Child, attempt: Attempt) -> views.Attempt:
+    report = attempt.report
+    arrived = {stream: last.number for stream, last in attempt.streams.items()}
+    return views.Attempt(
+        number=attempt.number,
+        state=attempt.ended_as or child.state,
+        reason=attempt.reason,
+        claims=attempt.claims,
+        target=attempt.placement.target if attempt.placement else None,
+        admitted_at=when(attempt.admitted_at),
+        started_at=when(attempt.started_at),
+        ended_at=when(attempt.ended_at),
+        exit_code=report.exit_code if report else None,
+        summary=report.summary or None if report else None,
+        usage=attempt.usage,
+        output=views.Output(
+            size=attempt.output_size,
+            verified=attempt.output_verified,
+            missing=max(0, report.output.size - attempt.output_size) if report else 0,
+            cut=report.output_cut if report else 0,
+        ),
+        artifacts=_files(attempt, attempt.artifacts, report.artifacts if report else {}),
+        checkpoints=_files(attempt, attempt.checkpoints, report.checkpoints if report else {}),
+        missing_frames={
+            stream: sent - arrived.get(stream, 0)
+            for stream, sent in (report.streams.items() if report else ())
+            if sent > arrived.get(stream, 0)
+        },
+    )
+
+
+def _files(attempt: Attempt, kept: dict[str, Kept], listed: dict[str, Blob]) -> list[views.File]:
+    arrived: list[tuple[str, Blob, float | None]] = [
+        (name, each.blob, each.at) for name, each in kept.items()
+    ]
+    missing = [
+        (name, blob, None) for name, blob in listed.items() if name not in kept or kept[name].blob != blob
+    ]
+    return [
+        views.File(
+            name=name,
+            sha256=blob.sha256,
+            size=blob.size,
+            attempt=attempt.number,
+            verified=at is not None,
+            stored_at=when(at),
+        )
+        for name, blob, at in (*arrived, *missing)
+    ]

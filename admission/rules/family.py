@@ -1,0 +1,115 @@
+"""Who is calling, and which children are theirs. Another parent's child is simply not found."""
+
+import re
+
+from msgspec import Struct
+
+from admission.rules import audit
+from admission.rules.ids import ordered_id
+from admission.store import Tx
+from admission.store.records import CHILD_PREFIX, INVITATION_PREFIX, Child, Invitation, Parent
+from remote_child.protocol.errors import Code, RemoteChildError
+
+UNFINISHED = "stage IN ('queued', 'active')"
+
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    parent: str
+    session_id: str | None = None  # set by a client that must not outlive a replacement
+    on_host: bool = False  # is the user who runs the service, so may run commands here
+    operator: bool = False  # may see every parent, and stop the service
+
+    def __str__(self) -> str:
+        return f"parent:{self.parent}"
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name.startswith((CHILD_PREFIX, INVITATION_PREFIX)):
+        raise RemoteChildError(
+            Code.INVALID,
+            f"{name!r:.80} cannot be a name. Use up to 64 letters, digits, '.', '_' and '-', "
+            f"not starting with '.', '-', '{CHILD_PREFIX}' or '{INVITATION_PREFIX}'.",
+        )
+
+
+def new_session(tx: Tx) -> str:
+    return "ses_" + ordered_id(tx.now)
+
+
+def enrolled(tx: Tx, caller: Caller) -> Parent:
+    """The caller's record, made on first use."""
+    if (parent := tx.get(Parent, caller.parent)) is None:
+        parent = Parent(id=caller.parent, session_id=new_session(tx), opened_at=tx.now)
+        tx.save(parent)
+        audit.record(tx, parent.id, "parent_opened", str(caller), session_id=parent.session_id)
+    if caller.session_id not in (None, parent.session_id):
+        raise RemoteChildError(
+            Code.PARENT_CLOSED, "This parent was replaced. Connect again to be the new one."
+        )
+    return parent
+
+
+def open_parent(tx: Tx, caller: Caller) -> Parent:
+    parent = enrolled(tx, caller)
+    if parent.closed_at is not None:
+        raise RemoteChildError(Code.PARENT_CLOSED)
+    return parent
+
+
+def session_of(tx: Tx, caller: Caller) -> str:
+    """The session that the caller reads as: the present one, or an earlier one of the same name."""
+    if (parent := tx.get(Parent, caller.parent)) is None:
+        return ""
+    return caller.session_id if caller.session_id in parent.replaced else parent.session_id
+
+
+def named(tx: Tx, root: str, name: str) -> list[Child]:
+    return tx.select(Child, "root = ? AND name = ?", root, name) if _NAME.fullmatch(name) else []
+
+
+def find(tx: Tx, caller: Caller, name: str, *, deleted: bool = False) -> Child:
+    """The caller's child with that name, child id or invitation id."""
+    name = name.strip()
+    if name.startswith(INVITATION_PREFIX) and _NAME.fullmatch(name):
+        invitation = tx.get(Invitation, name)
+        child = tx.get(Child, invitation.child) if invitation else None
+    elif name.startswith(CHILD_PREFIX) and _NAME.fullmatch(name):
+        child = tx.get(Child, name.removeprefix(CHILD_PREFIX))
+    else:
+        session = session_of(tx, caller)
+        child = max(
+            named(tx, caller.parent, name),
+            key=lambda found: (not found.deleted, found.parent_session_id == session, found.number),
+            default=None,
+        )
+    if child is None or child.root != caller.parent:
+        raise RemoteChildError(
+            Code.NOT_FOUND,
+            f"Parent {caller.parent!r} has no child {name!r:.80}. `remote-child list` shows those it has.",
+        )
+    if child.deleted and not deleted:
+        raise RemoteChildError(
+            Code.NOT_FOUND, f"{child.name} was deleted. `remote-child audit {child.name}` tells its story."
+        )
+    return child
+
+
+def directed(tx: Tx, caller: Caller, name: str) -> Child:
+    """A child that the caller may give work to, which one of a closed parent is not."""
+    child = find(tx, caller, name)
+    if open_parent(tx, caller).session_id != child.family:
+        raise RemoteChildError(
+            Code.PARENT_CLOSED, f"{child.name} belongs to a parent that was replaced. Spawn its task anew."
+        )
+    return child
+
+
+def check_room(tx: Tx, family: str) -> None:
+    if tx.count(Child, f"{UNFINISHED} AND family = ?", family) >= tx.limits.live_children:
+        raise RemoteChildError(
+            Code.QUOTA_EXCEEDED,
+            f"This parent has {tx.limits.live_children:,} unfinished children, which is the limit. "
+            "Wait for some, or raise limits.live_children in config.toml.",
+        )

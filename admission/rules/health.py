@@ -1,0 +1,93 @@
+"""A diagnosis from the store alone, so that it works on a dead child."""
+
+from typing import NamedTuple
+
+from admission.store import Tx
+from admission.store.records import Attempt, Child, Request
+from admission.views import Health
+from remote_child.protocol.states import LIVE, WAITING, State
+from remote_child.protocol.units import format_duration
+
+
+class Diagnosis(NamedTuple):
+    health: Health
+    evidence: str
+    next_command: str | None = None
+
+
+def diagnose(tx: Tx, child: Child) -> Diagnosis:
+    if child.orphaned:
+        health, evidence, command = Diagnosis("orphaned", "Its parent was closed.", f"audit {child.name}")
+    elif child.state in WAITING:
+        health, evidence, command = _unadmitted(tx, child)
+    elif child.attempt and child.state in LIVE:
+        health, evidence, command = _live(tx, child, child.attempt)
+    else:
+        health, evidence, command = _ended(child)
+    option = "" if child.root == "default" else f"--parent {child.root} "
+    return Diagnosis(health, evidence, command and f"remote-child {option}{command}")
+
+
+def _unadmitted(tx: Tx, child: Child) -> Diagnosis:
+    if child.state is State.QUEUED:
+        return Diagnosis("waiting", child.detail or "It has not been launched yet.", f"wait {child.name}")
+    evidence = f"No job has been admitted in {format_duration(max(0, tx.now - child.changed_at))}."
+    return Diagnosis("waiting", evidence + _refusal(child), f"wait {child.name}")
+
+
+def _live(tx: Tx, child: Child, attempt: Attempt) -> Diagnosis:
+    silent = format_duration(max(0, tx.now - attempt.heard_at))
+    if child.state is State.CANCELLING:
+        return Diagnosis(
+            "waiting", "It was told to stop, and has not yet said that it has.", f"wait {child.name}"
+        )
+    if child.state is State.DISCONNECTED:
+        return Diagnosis("lost", f"No heartbeat for {silent}. It may yet return.", f"wait {child.name}")
+    if child.asking:
+        request = tx.need(Request, next(iter(child.asking)))
+        left = format_duration(max(0, child.asking[request.id] - tx.now))
+        if request.kind == "permission":
+            return Diagnosis("waiting", f"It asks for permission, denied in {left}.", f"approve {request.id}")
+        return Diagnosis("waiting", f"It asks a question, with {left} left.", f"answer {request.id} TEXT")
+    if attempt.blocked_on:
+        evidence = f"Its question {attempt.blocked_on} passed its deadline with no answer and no default."
+        return Diagnosis("blocked_needs_input", evidence, f"steer {child.name} TEXT")
+    if (idle := tx.now - attempt.progress_at) >= tx.limits.stalled:
+        evidence = f"It is alive, with no output, message or checkpoint for {format_duration(idle)}."
+        return Diagnosis("stalled", evidence, f"logs {child.name}")
+    return Diagnosis("healthy", f"Last heard {silent} ago.", f"logs -f {child.name}")
+
+
+def _ended(child: Child) -> Diagnosis:
+    retry, logs = f"retry {child.name}", f"logs {child.name}"
+    report = child.attempt and child.attempt.report
+    why = f" ({child.reason})" if child.reason else ""
+    match child.state:
+        case State.COMPLETED:
+            return Diagnosis("healthy", "Its worker reported that it completed.", logs)
+        case State.CANCELLED:
+            return Diagnosis("healthy", f"Its worker reported that it stopped{why}.", retry)
+        case State.REVOKED:
+            return Diagnosis("healthy", f"It was revoked before a job was admitted{why}.", retry)
+        case State.UNCERTAIN:
+            return Diagnosis(
+                "lost", f"It started and never reported an end{why}. Its work may have had effects.", logs
+            )
+        case State.EXPIRED if child.attempt:
+            return Diagnosis("lost", f"A job was admitted and never started{why}.", retry)
+        case State.EXPIRED:
+            return Diagnosis("failed", "No job was admitted in time." + _refusal(child), retry)
+    if report:
+        status = "" if report.exit_code is None else f", with exit code {report.exit_code}"
+        return Diagnosis("failed", f"Its worker reported an error{why}{status}.", logs)
+    return Diagnosis("failed", (child.detail or f"It could not be launched{why}.") + _refusal(child), retry)
+
+
+def _refusal(child: Child) -> str:
+    if (refused := child.last_refusal) is None:
+        return ""
+    facts = refused.evidence
+    if "claim" in facts:
+        got = "none" if facts.get("received") is None else repr(facts["received"])
+        return f" A job was refused: claim {facts['claim']} should be {facts.get('wanted')!r}, and was {got}."
+    return f" A job was refused: {facts.get('why') or refused.code}."

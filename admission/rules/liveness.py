@@ -1,0 +1,139 @@
+"""Telling a silent worker from an absent service.
+
+The service marks its own presence every second. A worker's silence is counted only between such marks
+and, unless it comes by loopback, only while the service's public address is known to work.
+"""
+
+from typing import NamedTuple
+
+from admission.rules import audit, commands, family, lifecycle, requests
+from admission.store import SERVICE, Tx
+from admission.store.records import Attempt, Child, Presence
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Leased, Stamp
+from remote_child.protocol.limits import LEASE_GAIN
+from remote_child.protocol.replies import Attached
+from remote_child.protocol.states import LIVE, WAITING, State, Trigger
+
+ABSENCE = 5.0  # a longer gap between marks means that the service was not there
+_ONE_SWEEP = 256
+
+
+class Due(NamedTuple):
+    id: str
+    root: str
+    nearby: bool
+
+
+def hear(tx: Tx, attempt: Attempt, stamp: Stamp) -> None:
+    """Credit life as of the stamp, not as of now: a frame may have been hoarded on its way."""
+    if stamp.era == attempt.era and attempt.heard_at < stamp.at <= tx.now:
+        attempt.heard_at = stamp.at
+        renewed = min(stamp.at + attempt.lease, max(attempt.lease_until, stamp.at) + LEASE_GAIN)
+        attempt.lease_until = max(attempt.lease_until, min(renewed, attempt.last_lease_ends))
+
+
+def attach(tx: Tx, child: Child, attempt: Attempt, frame: Leased, stamp: Stamp) -> Attached:
+    if frame.key and frame.key == attempt.attach_key:
+        return Attached(attempt.epoch)
+    if frame.epoch != attempt.epoch:
+        raise RemoteChildError(Code.EPOCH_STALE, wanted=attempt.epoch, received=frame.epoch)
+    attempt.epoch, attempt.attach_key = attempt.epoch + 1, frame.key
+    hear(tx, attempt, stamp)
+    if child.state is State.DISCONNECTED and tx.now < lifecycle.quiet_at(attempt):
+        lifecycle.move(tx, child, Trigger.ATTACH)
+    audit.record(tx, child, "attached", audit.BY_WORKER, epoch=attempt.epoch)
+    return Attached(attempt.epoch)
+
+
+def anyone_unfinished(tx: Tx) -> bool:
+    return bool(tx.select(Child, f"{family.UNFINISHED} LIMIT 1"))
+
+
+def mark_awake(tx: Tx) -> None:
+    presence = audit.presence(tx)
+    if abs(tx.now - presence.awake_at) > ABSENCE:
+        presence.awake_since = tx.now
+    presence.awake_at = tx.now
+    tx.save(presence)
+
+
+def mark_reach(tx: Tx, problem: str | None) -> None:
+    presence = audit.presence(tx)
+    if (problem is None) == (presence.reached_since is None):
+        presence.reached_since = None if problem else tx.now
+        audit.record(tx, SERVICE, "cut_off" if problem else "reachable", audit.BY_SERVICE, problem=problem)
+    if problem is None:
+        presence.reached_at = tx.now
+    tx.save(presence)
+
+
+def follow_clock(tx: Tx, era: int, step: float) -> None:
+    """Move every deadline along with a clock that has stepped, so that none comes sooner or later."""
+    presence = audit.presence(tx)
+    if presence.era != era:
+        return  # another node has done it
+    presence.era += 1
+    presence.awake_since = presence.awake_at = tx.now
+    presence.reached_since, presence.reached_at = presence.reached_since and tx.now, 0
+    tx.save(presence)
+    audit.record(tx, SERVICE, "clock_stepped", audit.BY_SERVICE, seconds=round(step))
+    for child in tx.select(Child, family.UNFINISHED):
+        child.expires_at = child.expires_at and child.expires_at + step
+        child.pending = {number: at and at + step for number, at in child.pending.items()}
+        child.asking = {id: at + step for id, at in child.asking.items()}
+        if attempt := child.attempt:
+            attempt.era += 1
+            attempt.heard_at = min(tx.now, attempt.heard_at + step)
+            attempt.progress_at = min(tx.now, attempt.progress_at + step)
+            attempt.excused_until = tx.now
+            attempt.lease_until += step
+            attempt.last_lease_ends += step
+            attempt.stop_by += step
+            if attempt.stop:
+                attempt.stop.at = tx.now
+        lifecycle.save(tx, child)
+
+
+def due(tx: Tx) -> list[Due]:
+    awake_at = audit.presence(tx).awake_at
+    children = tx.select(Child, "due_at <= ? ORDER BY due_at LIMIT ?", awake_at, _ONE_SWEEP)
+    return [Due(child.id, child.root, child.nearby) for child in children]
+
+
+def sweep(tx: Tx, id: str) -> bool:
+    """Let time act on a child, as of the last mark. Say whether that leaves it no longer due."""
+    child, presence = tx.need(Child, id), audit.presence(tx)
+    now = presence.awake_at
+    since, until = _listening(tx, child, presence)
+    commands.expire(tx, child, now)
+    requests.expire(tx, child, now)
+    if child.state in WAITING and child.expires_at and child.expires_at <= now:
+        if child.launch and child.state is State.INVITED and child.expires_at <= since:
+            lifecycle.move(tx, child, Trigger.RELAUNCH, "parent_away")
+            audit.record(tx, child, "requeued", audit.BY_SERVICE, reason="parent_away")
+        else:
+            lifecycle.end(tx, child, Trigger.LAPSE, audit.BY_SERVICE, "invitation_expired")
+    elif (attempt := child.attempt) and child.state in LIVE:
+        attempt.excused_until = max(attempt.excused_until, since)
+        if lifecycle.lost_at(attempt) <= until:
+            lifecycle.lose(
+                tx, child, attempt, audit.BY_SERVICE, "stop_unanswered" if attempt.stop else "silence"
+            )
+        elif not attempt.stop and attempt.stop_by <= now:
+            limited = attempt.stop_by < attempt.last_lease_ends - tx.limits.stop - 1
+            lifecycle.stop(tx, child, audit.BY_SERVICE, "time_limit" if limited else "lease_total")
+        elif child.state is State.RUNNING and lifecycle.quiet_at(attempt) <= until:
+            lifecycle.move(tx, child, Trigger.QUIET, "silence")
+            audit.record(tx, child, "disconnected", audit.BY_SERVICE)
+    lifecycle.save(tx, child)
+    return child.due_at is None or child.due_at > now
+
+
+def _listening(tx: Tx, child: Child, presence: Presence) -> tuple[float, float]:
+    """The latest unbroken stretch in which this child's worker would have been heard."""
+    if child.nearby:
+        return presence.awake_since, presence.awake_at
+    if presence.reached_since is None:
+        return tx.now, 0
+    return max(presence.awake_since, presence.reached_since), min(presence.awake_at, presence.reached_at)

@@ -1,0 +1,136 @@
+"""A parent working through its inbox: claiming and acknowledging items, and settling requests."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from admission import views
+from admission.rules import audit, describe, family, inbox, lifecycle, requests
+from admission.rules.family import Caller
+from admission.rules.ids import short_id
+from admission.store import Tx
+from admission.store.records import Child, Letter, Request
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import check_text
+from remote_child.protocol.units import HOUR
+from remote_child.protocol.values import Id
+
+ClaimSeconds = Annotated[float, Meta(ge=1, le=HOUR)]
+_SCAN = 100
+
+
+def claim(tx: Tx, caller: Caller, *, seconds: ClaimSeconds = 30) -> views.InboxItem | None:
+    """Take the oldest item that is ready. Unless acknowledged within `seconds`, it returns."""
+    session, after = family.enrolled(tx, caller).session_id, 0
+    while letters := tx.select(
+        Letter, "unread_by = ? AND number > ? ORDER BY number LIMIT ?", session, after, _SCAN
+    ):
+        for letter in letters:
+            if inbox.status(tx, letter) == "ready":
+                letter.deliveries += 1
+                letter.claim, letter.claimed_until = short_id("clm_"), tx.now + seconds
+                tx.save(letter)
+                return describe.item(tx, letter, letter.claim)
+        after = letters[-1].number
+    return None
+
+
+def renew(tx: Tx, caller: Caller, *, id: Id, claim: str, seconds: ClaimSeconds = 30) -> views.InboxItem:
+    _, letter = _claimed(tx, caller, id, claim)
+    letter.claimed_until = tx.now + seconds
+    tx.save(letter)
+    return describe.item(tx, letter, claim)
+
+
+def release(tx: Tx, caller: Caller, *, id: Id, claim: str) -> views.InboxItem:
+    """Give up a claim, as a failed delivery."""
+    child, letter = _claimed(tx, caller, id, claim)
+    letter.claim, letter.claimed_until = None, tx.now
+    tx.save(letter)
+    if inbox.status(tx, letter) == "dead":
+        audit.record(tx, child, "dead_letter", str(caller), item=id)
+    return describe.item(tx, letter)
+
+
+def acknowledge(tx: Tx, caller: Caller, *, id: Id, claim: str | None = None) -> views.InboxItem:
+    """Take an item out for good. With no claim, only one that no consumer holds."""
+    child, letter = _claimed(tx, caller, id, claim) if claim else _letter(tx, caller, id)
+    if claim is None and inbox.status(tx, letter) == "claimed":
+        raise RemoteChildError(
+            Code.CLAIM_LOST, f"A consumer holds {id}. Let it finish, or its claim run out."
+        )
+    if claim is None and id in child.asking:
+        raise RemoteChildError(Code.WRONG_STATE, f"{id} is an open request. Approve, deny or answer it.")
+    inbox.take_out(tx, child, letter)
+    tx.save(child)
+    return describe.item(tx, letter)
+
+
+def redeliver(tx: Tx, caller: Caller, *, id: Id) -> views.InboxItem:
+    """Give a dead letter a new round of deliveries, under the same id."""
+    child, letter = _letter(tx, caller, id)
+    if (status := inbox.status(tx, letter)) != "dead":
+        raise RemoteChildError(Code.WRONG_STATE, f"{id} is {status}. Only a dead letter can be retried.")
+    letter.deliveries, letter.claim = 0, None
+    tx.save(letter)
+    audit.record(tx, child, "redelivered", str(caller), item=id)
+    return describe.item(tx, letter)
+
+
+def approve(tx: Tx, caller: Caller, *, id: Id) -> views.Request:
+    return _settle(tx, caller, id, True, "")
+
+
+def deny(tx: Tx, caller: Caller, *, id: Id, text: str = "") -> views.Request:
+    return _settle(tx, caller, id, False, text)
+
+
+def answer(tx: Tx, caller: Caller, *, id: Id, text: str) -> views.Request:
+    return _settle(tx, caller, id, None, text)
+
+
+def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -> views.Request:
+    child, _ = _letter(tx, caller, id)
+    if (request := tx.get(Request, id)) is None:
+        raise RemoteChildError(Code.INVALID, f"{id} asks nothing. `remote-child inbox ack {id}` clears it.")
+    if request.resolution or child.asking[id] <= tx.now:
+        by = request.resolution.by if request.resolution else "deadline"
+        cause = {"parent": "the parent", "end": "the attempt's end"}.get(by, f"the {by}")
+        raise RemoteChildError(
+            Code.ALREADY_RESOLVED, f"{id} was already settled by {cause}. Nothing was changed."
+        )
+    if (approved is None) != (request.kind == "question"):
+        verbs = (
+            f"answer {id} TEXT" if request.kind == "question" else f"approve {id}` or `remote-child deny {id}"
+        )
+        raise RemoteChildError(Code.INVALID, f"{id} is a {request.kind}. Run `remote-child {verbs}`.")
+    check_text(text, tx.limits.message)
+    if request.kind == "question" and request.options:
+        text = _chosen(request, text)
+    requests.answer(tx, child, request, str(caller), approved, text)
+    lifecycle.save(tx, child)
+    return describe.request(child, request)
+
+
+def _chosen(request: Request, text: str) -> str:
+    alike = [option for option in request.options if option.strip().casefold() == text.strip().casefold()]
+    if text in alike or len(alike) == 1:
+        return text if text in alike else alike[0]
+    raise RemoteChildError(Code.INVALID, f"Answer with one of: {', '.join(map(repr, request.options))}.")
+
+
+def _letter(tx: Tx, caller: Caller, id: str) -> tuple[Child, Letter]:
+    family.enrolled(tx, caller)
+    letter = tx.get(Letter, id)
+    if letter is None or (child := tx.need(Child, letter.child)).root != caller.parent:
+        raise RemoteChildError(
+            Code.NOT_FOUND, f"There is no item {id}. `remote-child inbox` shows those there are."
+        )
+    return child, letter
+
+
+def _claimed(tx: Tx, caller: Caller, id: str, claim: str) -> tuple[Child, Letter]:
+    child, letter = _letter(tx, caller, id)
+    if letter.claim != claim or (letter.unread_by and tx.now >= letter.claimed_until):
+        raise RemoteChildError(Code.CLAIM_LOST)
+    return child, letter

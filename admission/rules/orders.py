@@ -1,0 +1,189 @@
+"""What a parent can order for a child."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from admission import views
+from admission.rules import audit, commands, describe, family, holdings, inviting, lifecycle
+from admission.rules.family import Caller
+from admission.rules.inviting import Minted, Task
+from admission.store import Tx
+from admission.store.placement import Launch
+from admission.store.records import Assignment, Child, Command, Holding, Invitation, Letter, Request
+from admission.verifiers import Workload
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import check_text
+from remote_child.protocol.states import ENDED, LIVE, WAITING, State, Trigger
+from remote_child.protocol.units import DAY, KIB
+
+Deadline = Annotated[float, Meta(gt=0, le=DAY)]
+_ALL_FOLLOW_UPS = 128 * KIB
+
+
+def spawn(tx: Tx, caller: Caller, task: Task, launch: Launch) -> views.ChildInfo:
+    return _saved(tx, inviting.create(tx, caller, task, launch))
+
+
+def steer(tx: Tx, caller: Caller, *, name: str, text: str, deadline: Deadline | None = None) -> views.Receipt:
+    return _say(tx, caller, family.directed(tx, caller, name), "steer", text, deadline)
+
+
+def follow_up(
+    tx: Tx, caller: Caller, *, name: str, text: str, deadline: Deadline | None = None
+) -> views.Receipt:
+    """Queue the next turn. A completed child takes it up in a new attempt."""
+    child = family.directed(tx, caller, name)
+    if child.state is not State.COMPLETED or child.launch is None:
+        return _say(tx, caller, child, "follow_up", text, deadline)
+    assignment = tx.need(Assignment, child.id)
+    follow_ups = (*assignment.brief.follow_ups, text)
+    if len("".join(follow_ups).encode()) > _ALL_FOLLOW_UPS:
+        raise RemoteChildError(
+            Code.TOO_LARGE, f"{child.name} has had all the follow-ups that fit. Spawn a new child."
+        )
+    assignment.brief = msgspec.structs.replace(assignment.brief, follow_ups=follow_ups)
+    tx.save(assignment)
+    _requeue(tx, caller, child, "follow_up")
+    _check_message(tx, text)
+    command = commands.send(tx, child, "follow_up", text, str(caller))
+    child.continued_by = command.number
+    lifecycle.save(tx, child)
+    return describe.receipt(child, command)
+
+
+def stop(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
+    family.enrolled(tx, caller)
+    child = family.find(tx, caller, name)
+    lifecycle.stop(tx, child, str(caller), "stopped")
+    return _saved(tx, child)
+
+
+def revoke(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
+    family.enrolled(tx, caller)
+    child = family.find(tx, caller, name)
+    if child.state in LIVE:
+        raise RemoteChildError(
+            Code.WRONG_STATE, f"{child.name} has been admitted. Run `remote-child stop {child.name}` instead."
+        )
+    if child.state is not State.REVOKED:
+        lifecycle.end(tx, child, Trigger.REVOKE, str(caller), "revoked")
+    return _saved(tx, child)
+
+
+def retry(tx: Tx, caller: Caller, name: str, launch: Launch | None = None) -> views.ChildInfo:
+    child = family.directed(tx, caller, name)
+    child.launch = launch or child.launch
+    _requeue(tx, caller, child, "retry")
+    return _saved(tx, child)
+
+
+def last_invitation(tx: Tx, caller: Caller, name: str) -> Invitation | None:
+    child = family.find(tx, caller, name)
+    return tx.get(Invitation, child.invitation_id) if child.invitation_id else None
+
+
+def invite_again(
+    tx: Tx, caller: Caller, name: str, workload: Workload | None, ticket: str | None, nearby: bool
+) -> Minted | None:
+    """A retried child's new invitation, unless a job has already come for it."""
+    child = family.directed(tx, caller, name)
+    if child.state not in WAITING:
+        return None
+    if child.state is State.INVITED:
+        lifecycle.move(tx, child, Trigger.RELAUNCH)
+    minted = inviting.mint(tx, child, str(caller), workload, nearby=nearby, ticket=ticket)
+    lifecycle.save(tx, child)
+    return minted
+
+
+def delete(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
+    """Take away a child's authority and all that it produced. Its row and its audit stay."""
+    family.enrolled(tx, caller)
+    child = family.find(tx, caller, name, deleted=True)
+    if not child.deleted:
+        if child.attempt and child.state in LIVE:
+            lifecycle.lose(tx, child, child.attempt, str(caller), "deleted")
+        elif child.state in WAITING:
+            lifecycle.end(tx, child, Trigger.REVOKE, str(caller), "deleted")
+        _erase(tx, child)
+        audit.record(tx, child, "deleted", str(caller))
+    return _saved(tx, child)
+
+
+def _say(
+    tx: Tx,
+    caller: Caller,
+    child: Child,
+    kind: Literal["steer", "follow_up"],
+    text: str,
+    deadline: float | None,
+) -> views.Receipt:
+    _check_message(tx, text)
+    if child.state in ENDED or child.state is State.CANCELLING:
+        continues = child.state is State.COMPLETED and child.launch
+        remedy = f"follow-up {child.name} TEXT" if continues else f"retry {child.name}"
+        raise RemoteChildError(
+            Code.WRONG_STATE,
+            f"{child.name} is {child.state} and would never read this. "
+            f"`remote-child {remedy}` starts it again.",
+        )
+    if len(child.pending) >= tx.limits.pending_messages:
+        raise RemoteChildError(
+            Code.INBOX_FULL,
+            f"{child.name} has {len(child.pending)} messages unread. Wait until it reads some.",
+        )
+    earlier = commands.get(tx, child, child.commands + 1 - tx.limits.message_rate)
+    if earlier and 0 <= tx.now - earlier.sent_at < 1:
+        raise RemoteChildError(Code.RATE_LIMITED)
+    command = commands.send(tx, child, kind, text, str(caller), deadline=deadline and tx.now + deadline)
+    lifecycle.save(tx, child)
+    return describe.receipt(child, command)
+
+
+def _check_message(tx: Tx, text: str) -> None:
+    check_text(text, tx.limits.message)
+    if not text.strip():
+        raise RemoteChildError(Code.INVALID, "The message is empty. Say what the child should do.")
+
+
+def _requeue(tx: Tx, caller: Caller, child: Child, reason: str) -> None:
+    if child.state not in ENDED:
+        raise RemoteChildError(
+            Code.WRONG_STATE,
+            f"{child.name} is still {child.state}. Run `remote-child stop {child.name}` first.",
+        )
+    if len(child.attempts) >= tx.limits.attempts:
+        raise RemoteChildError(
+            Code.QUOTA_EXCEEDED,
+            f"{child.name} has had its {tx.limits.attempts} attempts. "
+            "Spawn a new child, or raise limits.attempts in config.toml.",
+        )
+    family.check_room(tx, child.family)
+    lifecycle.move(tx, child, Trigger.RETRY, reason)
+    if child.attempt:
+        child.attempt.last_command = child.commands
+        child.earlier.append(child.attempt)
+        child.attempt = None
+    if child.launch is None:
+        child.expires_at = tx.now + tx.limits.invitation  # in case no invitation follows
+    holdings.release_unnamed(tx, child)
+    audit.record(tx, child, "retried", str(caller), reason=reason, on=child.launch and child.launch.on)
+
+
+def _erase(tx: Tx, child: Child) -> None:
+    child.deleted, child.title, child.unread = True, "", 0
+    for attempt in child.attempts:
+        attempt.artifacts, attempt.checkpoints = {}, {}
+        attempt.report = attempt.report and msgspec.structs.replace(attempt.report, summary="")
+    for kind in Command, Request, Letter:
+        tx.delete(kind, "child = ?", child.id)
+    tx.delete(Assignment, "id = ?", child.id)
+    tx.delete(Holding, "owner = ?", child.id)
+    tx.drop_output(child.id)
+
+
+def _saved(tx: Tx, child: Child) -> views.ChildInfo:
+    lifecycle.save(tx, child)
+    return describe.child_info(tx, child)

@@ -1,0 +1,88 @@
+"""What an attempt produces: output, artifacts, checkpoints and its final report."""
+
+import msgspec
+
+from admission.rules import audit, holdings, lifecycle
+from admission.store import Tx
+from admission.store.records import Attempt, Child, Kept
+from admission.store.signals import news_of
+from remote_child.protocol import frames
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.states import Trigger
+from remote_child.protocol.values import Blob
+
+_TRIGGERS = {
+    "completed": Trigger.REPORT_COMPLETED,
+    "error": Trigger.REPORT_ERROR,
+    "cancelled": Trigger.REPORT_CANCELLED,
+}
+
+
+def add_output(tx: Tx, child: Child, attempt: Attempt, output: frames.Output) -> None:
+    if output.offset > attempt.output_size:
+        raise RemoteChildError(Code.SEQUENCE_GAP, wanted=attempt.output_size, received=output.offset)
+    if new := output.data[attempt.output_size - output.offset :]:
+        most = min(attempt.max_output, attempt.report.output.size) if attempt.report else attempt.max_output
+        if attempt.output_size + len(new) > most:
+            raise RemoteChildError(Code.QUOTA_EXCEEDED, limit="output")
+        tx.add_output(child.id, attempt.number, attempt.output_size, new)
+        attempt.output_size += len(new)
+        attempt.progress_at = tx.now
+        tx.topics.add(news_of(child.id))
+
+
+def make_room(tx: Tx, child: Child, attempt: Attempt, put: frames.Put) -> None:
+    holdings.check_chunk(put.blob, put.index, put.data)
+    report = attempt.report
+    if report and put.blob not in (*report.artifacts.values(), *report.checkpoints.values()):
+        raise RemoteChildError(Code.FENCED, why="the final report does not list this blob")
+    holdings.reserve(tx, child.id, put.blob)
+
+
+def check_readable(tx: Tx, child: Child, get: frames.Get) -> None:
+    if not holdings.stored(tx, child.id, get.blob):
+        raise RemoteChildError(Code.FORBIDDEN, "This child has no such artifact.", sha256=get.blob.sha256)
+    holdings.check_chunk(get.blob, get.index)
+
+
+def keep(tx: Tx, child: Child, attempt: Attempt, artifact: frames.Artifact, checked: Blob | None) -> None:
+    is_checkpoint = isinstance(artifact, frames.Checkpoint)
+    shelf = attempt.checkpoints if is_checkpoint else attempt.artifacts
+    if report := attempt.report:
+        listed = report.checkpoints if is_checkpoint else report.artifacts
+        if listed.get(artifact.name) != artifact.blob:
+            raise RemoteChildError(Code.FENCED, why="the final report does not list this artifact")
+    if checked != artifact.blob:
+        holdings.release(tx, child, artifact.blob)
+        raise RemoteChildError(Code.HASH_MISMATCH, artifact=artifact.name, sha256=artifact.blob.sha256)
+    if artifact.name not in shelf and len(shelf) >= tx.limits.named_artifacts:
+        raise RemoteChildError(Code.QUOTA_EXCEEDED, limit="named_artifacts")
+    holdings.reserve(tx, child.id, artifact.blob)
+    holdings.mark_stored(tx, child.id, artifact.blob)
+    replaced = shelf.get(artifact.name)
+    shelf[artifact.name] = Kept(blob=artifact.blob, at=tx.now)
+    attempt.progress_at = tx.now
+    if replaced:
+        holdings.release(tx, child, replaced.blob)
+    kind = "checkpoint" if is_checkpoint else "artifact"
+    audit.record(
+        tx, child, kind, audit.BY_WORKER, artifact=artifact.name, **msgspec.structs.asdict(artifact.blob)
+    )
+
+
+def finish(tx: Tx, child: Child, attempt: Attempt, report: frames.Report, output: Blob | None) -> None:
+    """The first report ends the attempt. A repeat can only confirm output that arrived after it."""
+    if attempt.report is None:
+        # A long summary must not cost a child its ending.
+        summary = report.summary if len(report.summary) <= tx.limits.message else _cut(report.summary, tx)
+        attempt.report = msgspec.structs.replace(report, summary=summary)
+        # The worker knows only that it was stopped. The service knows why.
+        stopped = attempt.stop if report.outcome == "cancelled" else None
+        reason = stopped.reason if stopped else report.reason
+        lifecycle.end(tx, child, _TRIGGERS[report.outcome], audit.BY_WORKER, reason)
+    if output == attempt.report.output and output.size == attempt.output_size:
+        attempt.output_verified = True
+
+
+def _cut(summary: str, tx: Tx) -> str:
+    return f"{summary[: tx.limits.message]}\n[cut at {tx.limits.message:,} characters]"

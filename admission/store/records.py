@@ -1,0 +1,324 @@
+"""What is stored. Times are seconds since the epoch, on the store's clock."""
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct, field
+
+from admission.store.placement import Launch, Placement
+from admission.verifiers import Workload
+from remote_child.protocol.frames import Report, RequestKind, Stream
+from remote_child.protocol.replies import Accepted, CommandKind, Refusal
+from remote_child.protocol.states import ENDED, State
+from remote_child.protocol.values import Blob, Brief, Usage
+
+CHILD_PREFIX = "ch_"
+INVITATION_PREFIX = "inv_"
+
+
+class Part(Struct, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Record(Part, kw_only=True):
+    table: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]] = ()
+
+    id: str
+
+
+class Keys(Record, kw_only=True):
+    table = "singletons"
+
+    signing: bytes
+    sealing: list[bytes]  # the first goes into new invitations
+
+    def __repr__(self) -> str:
+        return "Keys()"
+
+
+class Allowance(Part, kw_only=True):
+    """How many refusals have been audited in the present hour."""
+
+    since: float = 0
+    used: int = 0
+
+
+class Presence(Record, kw_only=True):
+    """When the service could be heard. A worker's silence counts only then."""
+
+    table = "singletons"
+
+    era: int = 0  # rises when the clock steps
+    awake_since: float = 0
+    awake_at: float = 0
+    reached_since: float | None = 0  # None while cut off
+    reached_at: float = 0
+    refusals: Allowance = field(default_factory=Allowance)  # of frames that name no child
+
+
+class Parent(Record, kw_only=True):
+    """A root, under its name. Replacing it gives the name a new session."""
+
+    table = "parents"
+
+    session_id: str
+    opened_at: float
+    closed_at: float | None = None
+    spawned: int = 0
+    replaced: list[str] = []
+
+
+class Recorded(Part, kw_only=True):
+    """The last frame of a stream. A worker has one in flight, so no earlier one is asked for again."""
+
+    number: int
+    key: str
+    result: Accepted | Refusal
+
+
+class Kept(Part, kw_only=True):
+    """A named blob whose bytes were checked against its hash."""
+
+    blob: Blob
+    at: float
+
+
+class Stop(Part, kw_only=True):
+    at: float
+    reason: str
+    seconds: float
+
+
+class Attempt(Part, kw_only=True):
+    number: int
+    invitation_id: str
+    request_id: str
+    worker_key: bytes
+    claims: dict[str, str]
+    admitted_at: float
+    started_at: float | None = None
+    placement: Placement | None = None
+
+    epoch: int = 1
+    attach_key: str | None = None
+    streams: dict[Stream, Recorded] = {}
+
+    # Fixed at admission, so that a change of config cannot strand a worker that was told otherwise.
+    interval: float
+    grace: float
+    lease: float
+    max_output: int
+    max_cost_usd: float | None = None
+
+    era: int = 0
+    heard_at: float
+    excused_until: float = 0  # the service was away until then
+    lease_until: float
+    last_lease_ends: float
+    stop_by: float  # its time limit, or just short of its last lease
+    stop_seconds: float = 0
+    stop: Stop | None = None
+    progress_at: float
+    blocked_on: str | None = None
+
+    output_size: int = 0
+    artifacts: dict[str, Kept] = {}
+    checkpoints: dict[str, Kept] = {}
+    usage: Usage | None = None
+    report: Report | None = None
+    output_verified: bool = False
+
+    last_command: int = 0  # set when it is retried
+    ended_as: State | None = None
+    reason: str | None = None
+    ended_at: float | None = None
+
+
+class Refused(Part, kw_only=True):
+    at: float
+    code: str
+    reference: str
+    evidence: dict[str, Any]
+
+
+class Child(Record, kw_only=True):
+    """A task's row. It is a child from its first admission, when it gets its session."""
+
+    table = "children"
+    columns = ("root", "family", "number", "name", "stage", "due_at", "tended_on")
+
+    root: str  # the name of the parent at the top
+    family: str  # that parent's session
+    parent_session_id: str
+    number: int
+    name: str
+    title: str
+    depth: int = 1
+    created_at: float
+    session_id: str | None = None
+
+    state: State
+    reason: str | None = None
+    detail: str | None = None
+    changed_at: float
+    due_at: float | None = None  # when time alone can next change it
+    orphaned: bool = False
+    deleted: bool = False
+
+    launch: Launch | None = None  # None: invited by hand
+    placement: Placement | None = None
+    nearby: bool = False  # its worker comes by loopback, so no tunnel or relay can cut it off
+    invitation_id: str | None = None
+    expires_at: float | None = None
+
+    attempt: Attempt | None = None
+    earlier: list[Attempt] = []
+
+    commands: int = 0
+    pending: dict[int, float | None] = {}  # each unacknowledged command's deadline
+    continued_by: int | None = None  # the follow-up that the next attempt's brief carries
+    asking: dict[str, float] = {}  # each open request's deadline
+    unread: int = 0  # its messages and requests in the inbox
+
+    refusals: Allowance = field(default_factory=Allowance)
+    last_refusal: Refused | None = None
+
+    @property
+    def child_id(self) -> str | None:
+        return CHILD_PREFIX + self.id if self.session_id else None
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [*self.earlier, self.attempt] if self.attempt else self.earlier
+
+    @property
+    def stage(self) -> Literal["queued", "active", "ended", "deleted"]:
+        if self.deleted:
+            return "deleted"
+        return "queued" if self.state is State.QUEUED else "ended" if self.state in ENDED else "active"
+
+    @property
+    def tended_on(self) -> str | None:
+        return self.placement.target if self.placement and self.placement.open else None
+
+
+class Assignment(Record, kw_only=True):
+    """A child's work, under its id. It is kept apart so that a heartbeat does not rewrite it."""
+
+    table = "assignments"
+
+    brief: Brief
+    lease: float | None = None
+
+
+class Invitation(Record, kw_only=True):
+    """It is spent when an attempt names it, and can be spent only while its child's row does."""
+
+    table = "invitations"
+
+    child: str
+    root: str
+    secret_hash: bytes
+    proof_hash: bytes | None = None
+    workload: Workload | None = None  # None: the proof is a second secret
+    ticket: str | None = None
+    minted_at: float
+
+
+class Command(Record, kw_only=True):
+    table = "commands"
+    columns = ("child", "number")
+
+    child: str
+    number: int
+    kind: CommandKind
+    text: str
+    request: str | None = None
+    answers: str | None = None
+    approved: bool | None = None
+    status: Literal["queued", "delivered", "applied", "dead"] = "queued"
+    note: str | None = None
+    sent_at: float
+    changed_at: float
+
+
+class Resolution(Part, kw_only=True):
+    by: Literal["parent", "policy", "deadline", "end"]
+    at: float
+    approved: bool | None = None
+    answer: str | None = None
+
+
+class Request(Record, kw_only=True):
+    table = "requests"
+    columns = ("child",)
+
+    child: str
+    attempt: int
+    key: str
+    kind: RequestKind
+    subject: str
+    options: tuple[str, ...] = ()
+    default: str | None = None
+    asked_at: float
+    deadline: float
+    resolution: Resolution | None = None
+
+
+class Letter(Record, kw_only=True):
+    """An item of an inbox. A request's letter shares its id."""
+
+    table = "letters"
+    columns = ("child", "number", "unread_by")
+
+    child: str
+    number: int
+    unread_by: str | None  # the session whose inbox holds it
+    attempt: int
+    kind: Literal["message", "request", "outcome"]
+    text: str
+    state: State | None = None
+    sent_at: float
+    deliveries: int = 0
+    claim: str | None = None
+    claimed_until: float = 0
+
+
+class Holding(Record, kw_only=True):
+    """A right to a blob. Knowing a hash gives none: the owner was given the bytes, or sent them."""
+
+    table = "holdings"
+    columns = ("owner", "digest", "expires_at")
+
+    owner: str
+    digest: str
+    size: int
+    stored: bool = False
+    given: bool = False  # by the parent, so outside the child's quota
+    expires_at: float | None = None
+
+
+class Memo(Record, kw_only=True):
+    """Something that may happen only once, and what came of it."""
+
+    table = "memos"
+    columns = ("expires_at",)
+
+    expires_at: float
+    asked: bytes = b""
+    result: str = ""
+
+
+class Event(Part, kw_only=True):
+    """A row of the audit, which is also what a parent follows."""
+
+    number: int = 0
+    at: float
+    kind: str
+    by: str
+    root: str
+    child: str | None = None
+    name: str | None = None
+    attempt: int | None = None
+    state: State | None = None
+    data: dict[str, Any] = {}
