@@ -1,0 +1,140 @@
+"""config.toml, read strictly: a mistake stops start-up and is named."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import Limits, bounds
+from remote_child.protocol.units import MIB
+
+RELAY_TOKEN = "REMOTE_CHILD_RELAY_TOKEN"
+
+S = TypeVar("S", bound=Struct)
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    listen: str | None = None
+    public_url: str | None = None
+    relay: str | None = None
+    limits: Limits = Limits()
+    issuers: tuple[Issuer, ...] = tuple(DEFAULT_ISSUERS)
+
+
+def load_config(path: Path, env: Mapping[str, str]) -> Config:
+    """No file means the defaults."""
+    try:
+        with path.open("rb") as file:
+            config = parse_config(file.read(MIB + 1))
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise RemoteChildError(Code.CONFIG_INVALID, f"{path} cannot be read: {error.strerror}.") from None
+    except RemoteChildError as error:
+        raise RemoteChildError(Code.CONFIG_INVALID, f"{path}: {error}") from None
+    if config.relay and not env.get(RELAY_TOKEN, "").strip():
+        raise RemoteChildError(
+            Code.CONFIG_INVALID, f"{path} names a relay. Set {RELAY_TOKEN} to the token that the relay has."
+        )
+    return config
+
+
+def parse_config(data: bytes) -> Config:
+    if len(data) > MIB:
+        raise _mistake("It is over 1 MiB. Check that it is the right file.")
+    try:
+        return _build(tomllib.loads(data.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise _mistake("It is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise _mistake(f"It is not valid TOML: {error}. Mend that line.") from None
+    except RemoteChildError as error:
+        raise _mistake(error.message) from None
+
+
+def host_and_port(listen: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{listen}")
+        if parts.hostname and parts.port is not None and parts.netloc == listen:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise _mistake(f'{listen!r:.80} is not HOST:PORT. Write it like "127.0.0.1:8740".')
+
+
+def read_table(table: object, kind: type[S], where: str) -> S:
+    """A TOML table as a struct, with a suggestion for any key that it lacks."""
+    _check_keys(table, kind.__struct_encode_fields__, where)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise _mistake(f"{str(error).replace('$.', '')}, in {where}. Correct that value.") from None
+
+
+def _build(table: dict[str, Any]) -> Config:
+    limits, issuers = table.pop("limits", {}), table.pop("issuers", None)
+    config = read_table(table, Config, "the top of the file")
+    _check_keys(limits, bounds(), "[limits]")
+    if issuers is not None and not isinstance(issuers, list):
+        raise _mistake("Write each issuer under [[issuers]], with two pairs of brackets.")
+    config = msgspec.structs.replace(
+        config,
+        listen=config.listen and config.listen.strip(),
+        public_url=_url(config.public_url, "public_url"),
+        relay=_url(config.relay, "relay"),
+        limits=Limits.parse(limits),
+        issuers=config.issuers
+        if issuers is None
+        else tuple(read_table(i, Issuer, "[[issuers]]") for i in issuers),
+    )
+    check_issuers(config.issuers)
+    if config.listen is not None:
+        host_and_port(config.listen)
+    if config.public_url and config.relay:
+        raise _mistake(
+            "Both public_url and relay are set, and jobs can be sent to only one. Remove the other."
+        )
+    return config
+
+
+def _check_keys(table: object, known: Collection[str], where: str) -> None:
+    if not isinstance(table, dict):
+        raise _mistake(f"{where} should be a table of keys and values.")
+    for key in table:
+        if key in known:
+            continue
+        close = difflib.get_close_matches(key[:100].lower(), known, 1)
+        guess = f"Did you mean {close[0]}?" if close else f"The keys there are {', '.join(known)}."
+        advice = _ELSEWHERE.get(key, guess)
+        raise _mistake(f"Unknown key {key!r:.80} in {where}. {advice}")
+
+
+def _url(value: str | None, key: str) -> str | None:
+    if value is None:
+        return None
+    url = value.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    # The address goes into invitations, which are public, so it may carry no password.
+    if not sound or not url.isprintable() or len(url) > 1000 or any(mark in url for mark in "@?# "):
+        raise _mistake(f'{key} should be a URL with no password or query, like "https://parent.example.com".')
+    return url
+
+
+def _mistake(message: str) -> RemoteChildError:
+    return RemoteChildError(Code.CONFIG_INVALID, message)
+
+
+_ELSEWHERE = dict.fromkeys(bounds(), "It belongs under [limits].") | dict.fromkeys(
+    Config.__struct_fields__, "It belongs at the top of the file, above any [section]."
+)

@@ -1,0 +1,101 @@
+"""The control API: every call that a parent can make, by name.
+
+A call's arguments are its function's keyword-only parameters, read from JSON and checked against their types.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any, get_type_hints
+
+import msgspec
+
+from admission.control import files, starting, status, watching
+from admission.control.context import Context, Json
+from admission.launch.dispatcher import Dispatcher
+from admission.rules import family, mail, orders, parents, queries
+from admission.rules.family import Caller
+from admission.rules.once import Key
+from admission.service import Service
+from remote_child.protocol.errors import Code, RemoteChildError
+
+Function = Callable[..., Any]
+
+
+def _named(*functions: Function) -> dict[str, Function]:
+    return {function.__name__: function for function in functions}
+
+
+READS = _named(
+    queries.show,
+    queries.page,
+    queries.events,
+    queries.cursor,
+    queries.receipts,
+    queries.inbox,
+    queries.messages,
+    queries.parents,
+)
+WRITES = _named(
+    *(orders.steer, orders.stop, orders.revoke, orders.delete),
+    *(mail.claim, mail.renew, mail.release, mail.acknowledge, mail.redeliver),
+    *(mail.approve, mail.deny, mail.answer),
+    *(parents.hello, parents.close, parents.replace),
+)
+# These need more than one transaction, or something outside it.
+PROCEDURES = _named(
+    *(starting.invite, starting.spawn, starting.retry, starting.follow_up),
+    *(watching.wait, watching.news, watching.output, watching.receipt),
+    *(files.offer, files.put, files.keep, files.get),
+    *(status.status, status.limits),
+)
+
+
+class Control:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.dispatcher = Dispatcher(service)
+
+    async def call(self, caller: Caller, name: str, body: bytes, key: str | None = None) -> bytes:
+        """The result as `Json`, or as plain bytes where it is output or an artifact."""
+        family.check_name(caller.parent)
+        if (function := READS.get(name) or WRITES.get(name) or PROCEDURES.get(name)) is None:
+            raise RemoteChildError(Code.NOT_FOUND, f"The service has no call {name!r:.40}. Upgrade it.")
+        try:
+            arguments = msgspec.structs.asdict(_decoder(function).decode(body or b"{}"))
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            raise RemoteChildError(
+                Code.INVALID, f"{str(error).replace('$.', '')}. Correct that value."
+            ) from None
+        context = Context(self.service, self.dispatcher, caller, _key(key, name, arguments))
+        if name in READS:
+            result = await context.read(function, **arguments)
+        elif name in WRITES:
+            result = await context.write_once(function, **arguments)
+        else:
+            result = await function(context, **arguments)
+        return result if isinstance(result, bytes) else Json(msgspec.json.encode(result))
+
+
+def _key(text: str | None, name: str, arguments: dict[str, Any]) -> Key | None:
+    if text is None:
+        return None
+    if not text.isprintable() or len(text) > 200:
+        raise RemoteChildError(Code.INVALID, "An idempotency key is at most 200 printable characters.")
+    # The same call may be repeated from another shell.
+    asked = {field: value for field, value in arguments.items() if field != "environment"}
+    return Key(text, hashlib.sha256(msgspec.json.encode([name, asked])).digest())
+
+
+@cache
+def _decoder(function: Function) -> msgspec.json.Decoder[Any]:
+    hints = get_type_hints(function, include_extras=True)
+    fields = [
+        (name, hints[name], msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+    return msgspec.json.Decoder(
+        msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+    )

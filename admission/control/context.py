@@ -1,0 +1,37 @@
+"""What a control call has to work with."""
+
+from collections.abc import Callable
+from typing import Concatenate, NamedTuple
+
+from admission.launch.dispatcher import Dispatcher
+from admission.rules.family import Caller
+from admission.rules.once import Key, once
+from admission.service import Service
+from admission.store import P, T, Tx
+
+
+class Json(bytes):
+    """A result that is already encoded. Plain bytes are sent as they are."""
+
+
+class Context(NamedTuple):
+    service: Service
+    dispatcher: Dispatcher
+    caller: Caller
+    key: Key | None
+
+    async def read(
+        self, rule: Callable[Concatenate[Tx, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.service.store.read(rule, self.caller, *args, **kwargs)
+
+    async def write(
+        self, rule: Callable[Concatenate[Tx, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.service.store.write(self.caller.parent, rule, self.caller, *args, **kwargs)
+
+    async def write_once(
+        self, rule: Callable[Concatenate[Tx, Caller, P], object], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Json:
+        """Write under the call's idempotency key. The result is stored, so it must hold no secret."""
+        return Json(await self.write(once, self.key, lambda tx: rule(tx, self.caller, *args, **kwargs)))

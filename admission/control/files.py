@@ -1,0 +1,45 @@
+"""The calls that move blobs: a parent's inputs in, and a child's artifacts out."""
+
+from admission.control.context import Context
+from admission.rules import family, holdings
+from admission.rules.family import Caller
+from admission.store import Tx
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.values import Blob, Count
+
+
+async def offer(context: Context, *, blob: Blob) -> bool:
+    """Make room for an upload, and say whether its bytes are needed."""
+    return not await context.write(_reserve, blob)
+
+
+async def put(context: Context, *, blob: Blob, index: Count, data: bytes) -> None:
+    holdings.check_chunk(blob, index, data)
+    await context.service.blobs.put(await _uploader(context, blob), blob, index, data)
+
+
+async def keep(context: Context, *, blob: Blob) -> None:
+    owner = await _uploader(context, blob)
+    if not await context.service.blobs.keep(owner, blob):
+        raise RemoteChildError(Code.HASH_MISMATCH, "The file changed while it was being sent. Send it again.")
+    await context.service.store.write(context.caller.parent, holdings.mark_stored, owner, blob)
+
+
+async def get(context: Context, *, name: str, blob: Blob, index: Count) -> bytes:
+    child = await context.read(family.find, name)
+    if not await context.service.store.read(holdings.stored, child.id, blob):
+        raise RemoteChildError(Code.NOT_FOUND, f"{child.name} no longer has those bytes. Look it up again.")
+    holdings.check_chunk(blob, index)
+    return await context.service.blobs.get(blob, index)
+
+
+def _reserve(tx: Tx, caller: Caller, blob: Blob) -> bool:
+    family.open_parent(tx, caller)
+    return holdings.reserve(tx, holdings.uploader(caller.parent), blob, lasting=False).stored
+
+
+async def _uploader(context: Context, blob: Blob) -> str:
+    owner = holdings.uploader(context.caller.parent)
+    if not await context.service.store.read(holdings.held, owner, blob):
+        raise RemoteChildError(Code.INVALID, "This blob was not offered. Offer it, then send its chunks.")
+    return owner

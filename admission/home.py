@@ -1,0 +1,100 @@
+"""The state folder, and how a running service is found in it."""
+
+import hashlib
+import hmac
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from remote_child import __version__
+
+HOME = "REMOTE_CHILD_HOME"
+
+
+class Build(Struct, frozen=True):
+    """The code and settings that a service would start with."""
+
+    version: str
+    code: str
+    installed_at: int
+    config: str
+    relay_token: str | None
+
+    def supersedes(self, running: "Build") -> bool:
+        """Two installs may share a state folder, so only a newer or reinstalled one replaces the other."""
+        newer = _numbers(self.version) > _numbers(running.version)
+        reinstalled = self.code == running.code and self.installed_at != running.installed_at
+        new_token = self.relay_token not in (None, running.relay_token)
+        return newer or reinstalled or new_token or self.config != running.config
+
+
+class Running(Struct, frozen=True):
+    """What a service publishes, to its own user only, once it answers."""
+
+    pid: int
+    home: str  # a copied folder still names the service of the original
+    socket: str
+    secret: str
+    background: bool
+    build: Build
+
+    def __repr__(self) -> str:
+        return f"Running({self.pid})"
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = Path(path or os.environ.get(HOME) or _platform_folder()).expanduser().resolve()
+        self.config = self.path / "config.toml"
+        self.log = self.path / "service.log"
+        self.port = self.path / "port"
+        self.service_lock = self.path / "service.lock"
+        self.start_lock = self.path / "start.lock"
+        self.announcement = self.path / "service.json"
+
+    def running(self) -> Running | None:
+        """The last service to announce itself, which may have died since."""
+        try:
+            running = msgspec.json.decode(self.announcement.read_bytes(), type=Running)
+        except (OSError, msgspec.DecodeError):
+            return None
+        return running if running.home == str(self.path) else None
+
+    def announce(self, running: Running) -> None:
+        draft = self.announcement.with_suffix(".new")
+        draft.touch(0o600)
+        draft.write_bytes(msgspec.json.encode(running))
+        draft.replace(self.announcement)
+
+    def build(self) -> Build:
+        try:
+            config = self.config.read_bytes()
+        except OSError:
+            config = b""
+        token = os.environ.get("REMOTE_CHILD_RELAY_TOKEN", "").strip()
+        return Build(
+            version=__version__,
+            code=__file__,
+            installed_at=Path(__file__).stat().st_mtime_ns,
+            config=hashlib.sha256(config).hexdigest(),
+            relay_token=hashlib.sha256(os.fsencode(token)).hexdigest() if token else None,
+        )
+
+
+def credential(secret: str, parent: str, *, operator: bool = False) -> str:
+    """A parent's own credential on this machine. It is derived, so none is stored."""
+    role = "operator" if operator else "parent"
+    name = os.fsencode(parent).hex()
+    return f"{role}.{name}.{hmac.new(secret.encode(), f'{role}.{name}'.encode(), 'sha256').hexdigest()}"
+
+
+def _platform_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("remote-child")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".") if part.isdecimal()]

@@ -1,0 +1,1 @@
+"""The service as a process: its two listeners, and its start and stop."""

@@ -1,0 +1,114 @@
+"""Sockets, and an HTTP server on one."""
+
+import asyncio
+import random
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from admission.config import host_and_port
+from admission.home import Home
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_BACKLOG = 4096
+_LONGEST_SOCKET_PATH = 100
+_QUIET_PORTS = range(20_000, 32_000)  # below those that the system hands to outgoing connections
+
+
+def bind(listen: str, remedy: str) -> socket.socket:
+    host, port = host_and_port(listen)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise RemoteChildError(
+            Code.SERVICE_UNAVAILABLE, f"Cannot listen on {listen}: {why}. {remedy}"
+        ) from None
+
+
+def bind_kept_port(home: Home, *, may_move: bool) -> socket.socket:
+    """The loopback port of the last run, which live workers and tunnels know, or else a free one."""
+    remedy = f"Jobs were told that port: end what is using it, or set `listen` in {home.config}."
+    with suppress(OSError, ValueError):
+        try:
+            return bind(f"127.0.0.1:{int(home.port.read_text())}", remedy)
+        except RemoteChildError:
+            if not may_move:
+                raise
+    for port in random.sample(_QUIET_PORTS, 20):
+        with suppress(RemoteChildError):
+            listener = bind(f"127.0.0.1:{port}", remedy)
+            home.port.write_text(f"{port}\n")
+            return listener
+    raise RemoteChildError(
+        Code.SERVICE_UNAVAILABLE, f"No loopback port is free. Set `listen` in {home.config}."
+    )
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def private_socket(home: Home) -> Iterator[socket.socket]:
+    """A Unix socket in a folder that only this user can enter."""
+    with ExitStack() as stack:
+        path = home.path / "control.sock"
+        if len(bytes(path)) > _LONGEST_SOCKET_PATH:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), path.name)
+        path.unlink(missing_ok=True)
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(str(path))
+        stack.callback(path.unlink, missing_ok=True)
+        listener.listen(_BACKLOG)
+        yield listener
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # the process has several servers, and one owner of its signals
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket, **options: Any) -> AsyncIterator[None]:
+    """Answer on `listener` during the block, and finish what was begun after it."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+        **options,
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await running

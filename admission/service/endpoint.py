@@ -1,0 +1,114 @@
+"""The worker endpoint: sealed bytes in, sealed bytes out, whatever carried them."""
+
+from admission.rules import admitting, audit, leased
+from admission.service.keyring import Keyring
+from admission.service.operations import Operations
+from admission.store import SERVICE, Store, Tx
+from admission.store.records import Invitation
+from admission.verifiers import Verifiers
+from remote_child.protocol import VERSIONS
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Admit, Leased, Stamp, decode_frame, encode
+from remote_child.protocol.invitation import audience
+from remote_child.protocol.limits import LARGEST_FRAME, Limits
+from remote_child.protocol.replies import Accepted, Admitted, Refusal, Reply
+from remote_child.protocol.sealing import Opened, Unsealed, seal_reply
+from remote_child.protocol.values import Identity
+
+
+class Endpoint:
+    def __init__(
+        self, store: Store, keyring: Keyring, verifiers: Verifiers, operations: Operations, limits: Limits
+    ) -> None:
+        self._store, self._keyring, self._verifiers = store, keyring, verifiers
+        self._operations, self._limits = operations, limits
+
+    async def exchange(self, request: bytes, *, parked: bool = False) -> bytes:
+        """Answer a request, or raise `Unsealed` if it is not for this service.
+
+        A `parked` request has no sender left to try again, so a passing failure is raised instead.
+        """
+        if len(request) > LARGEST_FRAME:
+            raise Unsealed("the request is too large")
+        opened = self._keyring.open(request)
+        try:
+            reply = await self._answer(opened, len(request), parked)
+        except RemoteChildError as error:
+            reply = Reply(audit.unaudited(error))
+        if parked and isinstance(reply.body, Refusal) and reply.body.retry:
+            raise reply.body.error()
+        return seal_reply(encode(reply), opened.reply_key)
+
+    async def _answer(self, opened: Opened, size: int, parked: bool) -> Reply:
+        try:
+            if size > self._limits.frame:
+                raise RemoteChildError(Code.FRAME_TOO_LARGE, size=size)
+            opened.verify(self._keyring.signing.public)
+            frame = decode_frame(opened.frame)
+        except RemoteChildError as error:
+            return await self._refuse_unreadable(opened, error)
+        if isinstance(frame, Admit):
+            return await self._admit(frame, opened.worker_key)
+        if isinstance(frame, Leased):
+            reply = await self._operations.perform(leased.Arrival(frame, opened.worker_key, parked))
+            return reply or await self._refuse_stranger(RemoteChildError(Code.LEASE_INVALID), "leased")
+        return Reply(Accepted())
+
+    async def _admit(self, frame: Admit, worker_key: bytes) -> Reply:
+        invitation = await self._store.read(Tx.get, Invitation, frame.invitation_id)
+        if invitation is None:
+            unknown = RemoteChildError(Code.INVITATION_UNKNOWN, invitation_id=frame.invitation_id)
+            return await self._refuse_stranger(unknown, "admit")
+        token = None
+        try:
+            admitting.check_invitation(invitation, frame)
+            if invitation.workload:
+                wanted = audience(invitation.id, self._keyring.signing.public, worker_key)
+                token = await self._verifiers.verify(invitation.workload, frame.proof, wanted)
+        except RemoteChildError as error:
+            return Reply(await self._store.write(invitation.root, admitting.refuse, invitation, error))
+
+        result = await self._store.write(
+            invitation.root, admitting.admit, invitation, frame, worker_key, token
+        )
+        if isinstance(result, Refusal):
+            return Reply(result)
+        child, attempt = result.child, result.attempt
+        admitted = Admitted(
+            version=max(set(frame.versions).intersection(VERSIONS)),
+            nonce=frame.nonce,
+            identity=Identity(
+                name=child.name,
+                child_id=child.child_id or "",
+                session_id=child.session_id or "",
+                parent_session_id=child.parent_session_id,
+                depth=child.depth,
+                attempt=attempt.number,
+            ),
+            epoch=attempt.epoch,
+            lease=self._keyring.lease(child, attempt),
+            lease_seconds=attempt.lease_until - result.now,
+            brief=result.brief,
+            terms=result.terms,
+            checkpoints=result.checkpoints,
+        )
+        stop = attempt.stop
+        return Reply(
+            admitted,
+            "stopping" if stop else "live",
+            Stamp(attempt.era, result.now),
+            stop.reason if stop else None,
+        )
+
+    async def _refuse_unreadable(self, opened: Opened, error: RemoteChildError) -> Reply:
+        named = error.evidence.get("child_id")
+        if isinstance(named, str) and (child := await self._store.read(leased.addressed, named)):
+            reply = await self._store.write(
+                child.root, leased.refuse_unreadable, child.id, opened.worker_key, error
+            )
+            if reply:
+                return reply
+        return await self._refuse_stranger(error, "unknown")
+
+    async def _refuse_stranger(self, error: RemoteChildError, operation: str) -> Reply:
+        return Reply(await self._store.write(SERVICE, audit.refuse_stranger, error, operation))

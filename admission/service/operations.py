@@ -1,0 +1,148 @@
+"""The part of a leased frame that cannot be done in a transaction: waiting, and moving bytes."""
+
+import asyncio
+import hashlib
+
+import msgspec
+
+from admission.rules import commands, holdings, leased
+from admission.rules.leased import Arrival
+from admission.service.keyring import Keyring
+from admission.store import Store, Tx
+from admission.store.blobs import Blobs
+from admission.store.records import Attempt, Child
+from admission.store.signals import orders_for
+from remote_child.clock import Clock
+from remote_child.protocol import frames
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import LARGEST_FRAME, Limits
+from remote_child.protocol.replies import Accepted, Beat, Chunk, Refusal, Reply
+from remote_child.protocol.states import State
+from remote_child.protocol.values import Blob
+from remote_child.rates import Buckets
+
+_VITAL = (frames.Heartbeat, frames.Attach, frames.Start, frames.Acknowledge, frames.Report)
+_CHUNK_COST = 0.05  # of the frame rate: chunks are bounded by the artifact quota instead
+
+
+class Operations:
+    def __init__(self, store: Store, blobs: Blobs, keyring: Keyring, limits: Limits, clock: Clock) -> None:
+        self._store, self._blobs, self._keyring, self._clock = store, blobs, keyring, clock
+        self._frames = Buckets(limits.frame_rate, limits.frame_rate)
+        self._messages = Buckets(limits.message_rate, limits.message_rate)
+        self._polls: dict[bytes, asyncio.Event] = {}  # each worker's newest held heartbeat
+        self._closing = False
+
+    def release_polls(self) -> None:
+        self._closing = True
+        self._store.signals.wake_all()
+
+    async def perform(self, arrival: Arrival) -> Reply | None:
+        """Answer a frame, or return None if it names no child."""
+        if (child := await self._store.read(leased.addressed, arrival.frame.child_id)) is None:
+            return None
+        id, root, body = child.id, child.root, arrival.frame.body
+        if not arrival.parked and not self._within_rate(arrival):
+            return await self._store.write(
+                root, leased.perform, id, arrival, RemoteChildError(Code.RATE_LIMITED)
+            )
+        if isinstance(body, frames.Heartbeat):
+            del child  # thousands of these wait at once
+            return await self._heartbeat(root, id, arrival, body)
+        if attempt := _authorised(child, arrival):
+            arrival = arrival._replace(checked=await self._hash(id, attempt, body))
+        reply = await self._store.write(root, leased.perform, id, arrival)
+        if isinstance(reply.body, Refusal):
+            return reply
+        if isinstance(body, frames.Put):
+            await self._blobs.put(id, body.blob, body.index, body.data, sync=arrival.parked)
+        if isinstance(body, frames.Get):
+            return msgspec.structs.replace(reply, body=Chunk(await self._blobs.get(body.blob, body.index)))
+        return reply
+
+    def _within_rate(self, arrival: Arrival) -> bool:
+        # By the key that signed, so nobody can use up another's share; and in two lanes, so that a
+        # flood of output cannot cost a child its heartbeat.
+        key, body, now = arrival.worker_key, arrival.frame.body, self._clock.steady()
+        only_for_the_audit = isinstance(body, frames.Request) and not body.seconds
+        if body.stream == "messages" and not only_for_the_audit:
+            return self._messages.take(key, now)
+        cost = _CHUNK_COST if isinstance(body, frames.Put | frames.Get | frames.Output) else 1
+        return self._frames.take((key, isinstance(body, _VITAL)), now, cost)
+
+    async def _hash(self, id: str, attempt: Attempt, body: frames.Operation) -> Blob | None:
+        """What the service itself holds of the bytes that a frame vouches for."""
+        if isinstance(body, frames.Artifact):
+            holding = await self._store.read(holdings.held, id, body.blob)
+            if (holding and holding.stored) or (
+                (holding or not body.blob.size) and await self._blobs.keep(id, body.blob)
+            ):
+                return body.blob
+        elif (
+            isinstance(body, frames.Report)
+            and body.output.size == attempt.output_size
+            and not attempt.output_verified
+        ):
+            digest, size = hashlib.sha256(), 0
+            while data := await self._store.read(Tx.output, id, attempt.number, size, LARGEST_FRAME):
+                digest.update(data)
+                size += len(data)
+                await asyncio.sleep(0)
+            return Blob(digest.hexdigest(), size)
+        return None
+
+    async def _heartbeat(self, root: str, id: str, arrival: Arrival, beat: frames.Heartbeat) -> Reply:
+        """Credit the heartbeat, then hold it until there is something to say or an interval has passed."""
+        heard = await self._store.write(root, leased.perform, id, arrival)
+        if isinstance(heard.body, Refusal) or heard.stamp is None or arrival.parked:
+            return heard
+        key, began = arrival.worker_key, self._clock.steady()
+        age = heard.stamp.at - beat.stamp.at if heard.stamp.era == beat.stamp.era else float("inf")
+        with self._store.signals.listen(orders_for(id)) as woken:
+            if older := self._polls.get(key):
+                older.set()
+            self._polls[key] = woken
+            try:
+                while True:
+                    woken.clear()
+                    given_up = self._closing or self._polls.get(key) is not woken
+                    waited = float("inf") if given_up else max(0, age) + self._clock.steady() - began
+                    answer = await self._store.read(self._poll, id, arrival, beat, heard.stamp.at, waited)
+                    if isinstance(answer, Reply):
+                        return answer
+                    await self._clock.wait(woken, answer)
+            finally:
+                if self._polls.get(key) is woken:
+                    del self._polls[key]
+
+    def _poll(
+        self, tx: Tx, id: str, arrival: Arrival, beat: frames.Heartbeat, heard_at: float, waited: float
+    ) -> Reply | float:
+        """The answer to a held heartbeat, or how much longer it may be held."""
+        child = tx.need(Child, id)
+        attempt = child.attempts[arrival.frame.attempt - 1]
+        standing = leased.reply(tx, child, attempt, Accepted()).standing
+        if standing == "fenced":
+            return leased.reply(
+                tx, child, attempt, Refusal(Code.FENCED, RemoteChildError(Code.FENCED).message)
+            )
+        batch = commands.undelivered(tx, child, beat.received)
+        attach = child.state is State.DISCONNECTED
+        urgent = batch or attach or (standing == "stopping" and not beat.stopping)
+        if not urgent and attempt.interval - waited > 0.01:
+            return attempt.interval - waited
+        # Counted from when the heartbeat came, but never more than a lease if the clock has stepped since.
+        seconds = min(attempt.lease, attempt.lease_until - heard_at)
+        return leased.reply(
+            tx, child, attempt, Beat(self._keyring.lease(child, attempt), seconds, batch, attach)
+        )
+
+
+def _authorised(child: Child, arrival: Arrival) -> Attempt | None:
+    """A first look, so that no hashing is done for a frame that the transaction will refuse."""
+    if attempt := leased.holder(child, arrival):
+        try:
+            leased.check_authority(child, attempt, arrival)
+        except RemoteChildError:
+            return None
+    return attempt

@@ -1,0 +1,72 @@
+"""The addresses that invitations give, and whether jobs can reach the public one."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from admission.service.keyring import Keyring
+from remote_child.addresses import is_loopback
+from remote_child.clock import Clock
+from remote_child.protocol.frames import Probe, encode
+from remote_child.protocol.keys import SigningKey
+from remote_child.protocol.sealing import Unsealed, open_reply, seal_request
+
+if TYPE_CHECKING:
+    import httpx
+
+FRAMES_PATH = "/v1/frames"
+_PROBE_SECONDS = 5
+
+Post = Callable[[str, bytes], Awaitable[bytes]]
+
+
+class Route:
+    def __init__(self, keyring: Keyring, clock: Clock, post: Post | None = None) -> None:
+        self.local = f"http://127.0.0.1{FRAMES_PATH}"
+        self.public: str | None = None  # a tunnel's address, or a relay's
+        # Answers while a relay link is down, or is still taking in parked reports.
+        self.link_problem: Callable[[], str | None] = lambda: None
+        self.doubted = False
+        self._keyring, self._clock, self._post = keyring, clock, post or self._post_over_http
+        self._http: httpx.AsyncClient | None = None
+
+    @property
+    def address(self) -> str:
+        return self.public or self.local
+
+    def doubt(self) -> None:
+        """Ask for a probe now, and not only when a child next seems silent."""
+        self.doubted = True
+
+    async def probe(self) -> str | None:
+        """Send a frame the way a job would. Return what went wrong, if it did not come back from us."""
+        if self.public is None:
+            return None
+        keys = self._keyring
+        request, reply_key = seal_request(
+            encode(Probe()), SigningKey(), keys.signing.public, keys.sealing_key
+        )
+        try:
+            async with self._clock.timeout(_PROBE_SECONDS):
+                open_reply(await self._post(self.public, request), reply_key)
+        except (Unsealed, OSError) as error:
+            return (
+                self.link_problem()
+                or f"{self.public} does not lead to this service: {str(error) or 'no answer'}"
+            )
+        return None
+
+    async def aclose(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    async def _post_over_http(self, address: str, request: bytes) -> bytes:
+        import httpx
+
+        self._http = self._http or httpx.AsyncClient(trust_env=not is_loopback(address), timeout=None)
+        try:
+            response = await self._http.post(address, content=request)
+        except httpx.HTTPError as error:
+            raise Unsealed(str(error) or type(error).__name__) from None
+        if response.status_code != 200:
+            raise Unsealed(f"HTTP {response.status_code}")
+        return response.content
