@@ -1,0 +1,75 @@
+"""The `remote-child` command. Each subcommand's module is imported only when it is run."""
+
+import os
+import sys
+from importlib import import_module
+from typing import cast
+
+import click
+
+from remote_child import __version__
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.text import one_line
+
+# Each section of the help, with the module that holds each of its commands.
+SECTIONS = {
+    "Set up": {"serve": "service", "status": "service", "shutdown": "service"},
+    "Start children": {"spawn": "spawn", "invite": "invite", "revoke": "orders"},
+    "Watch them": {"list": "listing", "show": "show", "logs": "logs", "wait": "wait", "audit": "audit"},
+    "Control them": dict.fromkeys(("steer", "follow-up", "stop", "retry", "delete"), "orders"),
+    "Answer them": dict.fromkeys(("inbox", "approve", "deny", "answer"), "inbox"),
+    "Take their work": {"fetch": "fetch"},
+    "Parents": {"parent": "parents"},
+}
+_MODULES = {name: module for commands in SECTIONS.values() for name, module in commands.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            import difflib
+
+            close = difflib.get_close_matches(cmd_name, _MODULES, 1)
+            ctx.fail(f"There is no command {cmd_name!r}." + (f" Did you mean {close[0]}?" if close else ""))
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        found = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(each for each in found if each.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                commands = {name: cast(click.Command, self.get_command(ctx, name)) for name in names}
+                formatter.write_dl(
+                    [(name.ljust(9), each.get_short_help_str(70)) for name, each in commands.items()]
+                )
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.option(
+    "--parent", metavar="NAME", help="Act as this parent. [default: $REMOTE_CHILD_PARENT, or default]"
+)
+@click.version_option(__version__, prog_name="remote-child")
+@click.pass_context
+def cli(context: click.Context, parent: str | None) -> None:
+    """Hand tasks to CI jobs, and control them as real children."""
+    context.meta["parent"] = parent
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="remote-child", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except RemoteChildError as error:
+        sys.exit(f"Error: {one_line(error.message)}")
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        sys.exit(f"Error: {one_line(where + str(error.strerror or error))}.")

@@ -1,0 +1,37 @@
+"""`audit`."""
+
+import sys
+
+import click
+
+from admission.cli.common import as_parent, json_option, json_text, say
+from admission.cli.display import facts, local_time
+from admission.parent import Parent
+from remote_child.text import one_line
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option(
+    "--follow", "-f", is_flag=True, help="Go on printing new rows. With --json, one object to a line."
+)
+@click.option(
+    "--after", type=click.IntRange(0, 2**53), default=0, metavar="CURSOR", help="Begin past this row."
+)
+@json_option
+@as_parent
+async def audit(parent: Parent, name: str | None, follow: bool, after: int, as_json: bool) -> None:
+    """Print every decision about a child, or about all of them."""
+    # The array is written as it is read, because an audit can be far larger than memory.
+    array, before = as_json and not follow, "["
+    async for event in parent.events(after, name=name, follow=follow):
+        if as_json:
+            sys.stdout.buffer.write(f"{before if array else ''}{json_text(event, indent=0)}\n".encode())
+            before = ","
+        else:
+            what = f"{event.name or '-'}  {event.kind}{f' {event.state}' if event.kind == 'ended' else ''}"
+            say(one_line(f"{local_time(event.at)}  {what}  by {event.by}  {facts(event.data)}").rstrip())
+        if follow:
+            sys.stdout.flush()
+    if array:
+        sys.stdout.buffer.write(b"[]\n" if before == "[" else b"]\n")

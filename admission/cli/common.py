@@ -1,0 +1,96 @@
+"""What commands share: reaching the parent, reading options, and printing."""
+
+import functools
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from admission.home import Home
+from admission.parent import Parent
+from admission.parent.blocking_channel import BlockingChannel, run
+from admission.parent.channel import LocalService
+from admission.parent.parent import parent_name
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import parse_duration
+from remote_child.text import ACTIVE, inert
+
+F = TypeVar("F", bound=Callable[..., Any])
+Body = Callable[..., Coroutine[Any, Any, int | None]]
+
+
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value)
+        except RemoteChildError as error:
+            self.fail(error.message, param, ctx)
+
+
+DURATION = _Duration()
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def connect(name: str | None = None) -> Parent:
+    return Parent(BlockingChannel(LocalService(Home(), parent_name(name), operator=True)))
+
+
+def as_parent(body: Body, *, loop: bool = False) -> Callable[..., int | None]:
+    """Make a command's callback of a coroutine function that takes a `Parent` and may give an exit status."""
+
+    @click.option("--parent", metavar="NAME", help="Act as this parent.")
+    @functools.wraps(body)
+    def callback(parent: str | None, **options: Any) -> int | None:
+        work = body(connect(parent or click.get_current_context().meta.get("parent")), **options)
+        if not loop:
+            return run(work)
+        import asyncio
+
+        # Not `asyncio.run`, which would put off Ctrl-C until a blocking call returned.
+        return asyncio.new_event_loop().run_until_complete(work)
+
+    return callback
+
+
+def as_parent_with_loop(body: Body) -> Callable[..., int | None]:
+    """The same, for a command that moves files, which needs an event loop."""
+    return as_parent(body, loop=True)
+
+
+def json_text(value: object, indent: int = 2) -> str:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    # JSON may leave C1 controls and direction marks raw, and a terminal would act on them.
+    return ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(json_text(value).encode() + b"\n")
+    sys.stdout.flush()
+
+
+def say(text: str) -> None:
+    click.echo(inert(text))
+
+
+def note(text: str) -> None:
+    """For the person, not for the pipe."""
+    click.echo(inert(text), err=True)
+
+
+def report(value: object, as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(text)
+
+
+def typed(words: str) -> str:
+    """A command line to suggest, with the `--parent` that this one was given."""
+    context = click.get_current_context()
+    parent = context.params.get("parent") or context.meta.get("parent")
+    return f"remote-child {f'--parent {parent} ' if parent else ''}{words}"

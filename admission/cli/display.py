@@ -1,0 +1,126 @@
+"""Children and times as a person reads them."""
+
+import shutil
+import sys
+import time
+import unicodedata
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import click
+
+from admission import views
+from remote_child.protocol.units import format_duration
+from remote_child.text import one_line
+
+_COLOURS = {
+    **dict.fromkeys(("running", "admitted"), "cyan"),
+    **dict.fromkeys(("completed", "applied"), "green"),
+    **dict.fromkeys(("error", "expired", "failed", "dead"), "red"),
+    **dict.fromkeys(
+        ("disconnected", "cancelling", "uncertain", "stalled", "lost", "blocked_needs_input"), "yellow"
+    ),
+}
+
+
+def coloured(word: str) -> str:
+    colour = _COLOURS.get(word.strip())
+    return click.style(word, fg=colour) if colour else word
+
+
+def ago(moment: datetime) -> str:
+    return format_duration(max(0, time.time() - moment.timestamp()))
+
+
+def until(moment: datetime) -> str:
+    return format_duration(max(0, moment.timestamp() - time.time()))
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def facts(data: Mapping[str, object]) -> str:
+    return " ".join(
+        facts(value)
+        if isinstance(value, dict)
+        else f"{name}={value!r}"
+        if " " in str(value)
+        else f"{name}={value}"
+        for name, value in data.items()
+        if value is not None
+    )
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines of inert text in columns. On a terminal, the last column is cut to fit."""
+    cells = [list(header), *([one_line(cell, 2000) for cell in row] for row in rows)]
+    widths = [max(_width(row[column]) for row in cells) + 2 for column in range(len(header) - 1)]
+    room = max(10, shutil.get_terminal_size().columns - sum(widths) - 1) if sys.stdout.isatty() else None
+    lines = [
+        "".join(
+            coloured(cell) + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=False)
+        )
+        + _cut(row[-1], room)
+        for row in cells
+    ]
+    return [click.style(lines[0], bold=True), *(line.rstrip() for line in lines[1:])]
+
+
+def children_table(children: Sequence[views.ChildInfo], *, parents: bool = False) -> list[str]:
+    header = ["PARENT"] * parents + ["NAME", "STATE", "HEALTH", "ON", "TRY", "AGE", "TASK"]
+    return table(
+        header,
+        [
+            [child.parent] * parents
+            + [child.name, child.state, child.health, child.target or "-", str(child.attempt or "-")]
+            + [ago(child.created_at), _needs(child) or child.title]
+            for child in children
+        ],
+    )
+
+
+def outcome(child: views.ChildInfo) -> str:
+    details = [child.reason, f"exit code {child.exit_code}" if child.exit_code else None]
+    why = ", ".join(filter(None, details))
+    return f"{child.state} ({one_line(why)})" if why else child.state
+
+
+def question(request: views.Request) -> str:
+    if request.kind == "permission":
+        return f"may it {one_line(request.subject)}"
+    options = f" [{' | '.join(request.options)}]" if request.options else ""
+    return one_line(request.subject + options)
+
+
+class Live:
+    """Lines that are redrawn in place."""
+
+    def __init__(self) -> None:
+        self._drawn = 0
+
+    def draw(self, lines: Sequence[str]) -> None:
+        height = shutil.get_terminal_size().lines - 1
+        if len(lines) > height:
+            lines = [*lines[: height - 1], f"… and {len(lines) - height + 1} more"]
+        up = f"\x1b[{self._drawn}F" if self._drawn else ""
+        # With wrapping off, each line takes one row however narrow the terminal is.
+        click.echo(f"{up}\x1b[J\x1b[?7l" + "".join(f"{line}\n" for line in lines) + "\x1b[?7h", nl=False)
+        self._drawn = len(lines)
+
+
+def _needs(child: views.ChildInfo) -> str | None:
+    return f"asks {child.requests[0].id}: {question(child.requests[0])}" if child.requests else None
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _cut(text: str, room: int | None) -> str:
+    if room is None or _width(text) <= room:
+        return text
+    text = text[: room - 1]
+    while _width(text) >= room:
+        text = text[:-1]
+    return text + "…"

@@ -1,0 +1,103 @@
+"""`inbox`, `approve`, `deny` and `answer`."""
+
+import click
+
+from admission import views
+from admission.cli.common import as_parent, json_option, note, print_json, report, say, typed
+from admission.cli.display import ago, question, until
+from admission.parent import Parent
+from remote_child.text import one_line
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@as_parent
+async def inbox(parent: Parent, as_json: bool) -> None:
+    """Show unread messages, open requests and outcomes."""
+    if click.get_current_context().invoked_subcommand:
+        return
+    items = await parent.inbox.items()
+    if as_json:
+        print_json(items)
+        return
+    for item in items:
+        say(_describe(item))
+    if any(item.kind != "request" for item in items):
+        note(f"Clear what you have read with `{typed('inbox ack ID')}`, or `inbox ack --all`.")
+    elif not items:
+        note("The inbox is empty.")
+
+
+@inbox.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option(
+    "--all", "everything", is_flag=True, help="All but open requests, and what a program has claimed."
+)
+@json_option
+@as_parent
+async def ack(parent: Parent, ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Take items out of the inbox, which makes room for more."""
+    if everything == bool(ids):
+        raise click.UsageError("Give either ids or --all.")
+    if everything:
+        ids = tuple(
+            item.id for item in await parent.inbox.items() if not item.request and item.status != "claimed"
+        )
+    done = [await parent.inbox.acknowledge(id.strip()) for id in ids]
+    report(done, as_json, f"Acknowledged {len(done)}.")
+
+
+@inbox.command("retry")
+@click.argument("id")
+@json_option
+@as_parent
+async def redeliver(parent: Parent, id: str, as_json: bool) -> None:
+    """Deliver a dead letter again."""
+    item = await parent.inbox.retry(id.strip())
+    report(item, as_json, f"{item.id}: {item.status}")
+
+
+@click.command()
+@click.argument("id")
+@json_option
+@as_parent
+async def approve(parent: Parent, id: str, as_json: bool) -> None:
+    """Allow the operation that a request names, once."""
+    request = await parent.approve(id)
+    report(request, as_json, f"Approved for {request.name}: {one_line(request.subject)}")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("reason", default="")
+@json_option
+@as_parent
+async def deny(parent: Parent, id: str, reason: str, as_json: bool) -> None:
+    """Refuse a permission request."""
+    request = await parent.deny(id, reason)
+    report(request, as_json, f"Denied for {request.name}: {one_line(request.subject)}")
+
+
+@click.command()
+@click.argument("id")
+@click.argument("text")
+@json_option
+@as_parent
+async def answer(parent: Parent, id: str, text: str, as_json: bool) -> None:
+    """Answer a child's question."""
+    request = await parent.answer(id, text)
+    report(request, as_json, f"Answered {request.name}: {one_line(request.answer or '')}")
+
+
+def _describe(item: views.InboxItem) -> str:
+    """Never cut short, because a person decides on it. Indented, so that it cannot pass for another item."""
+    what = (
+        f"{item.request.kind}, {until(item.request.deadline)} left"
+        if item.request
+        else item.state or item.kind
+    )
+    status = "" if item.status == "ready" else f", {'dead letter' if item.status == 'dead' else item.status}"
+    text = question(item.request) if item.request else item.text.strip()
+    return "\n    ".join(
+        [f"{item.id}  {item.name}  {what}{status}  {ago(item.sent_at)} ago", *text.splitlines()]
+    )

@@ -1,0 +1,43 @@
+"""`logs`."""
+
+import codecs
+import sys
+
+import click
+
+from admission.cli.common import as_parent, json_option, note, print_json
+from admission.parent import Child, Parent
+from remote_child.protocol.units import format_size
+from remote_child.text import inert
+
+
+@click.command()
+@click.argument("name")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing until the attempt ends.")
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="[default: the latest]")
+@json_option
+@as_parent
+async def logs(parent: Parent, name: str, follow: bool, attempt: int | None, as_json: bool) -> None:
+    """Print a child's output.
+
+    A pipe gets the exact bytes. A terminal gets them as text, with any escape sequence spelt out.
+    """
+    child = await parent.child(name)
+    pieces = child.output(follow=follow, attempt=attempt)
+    if as_json:
+        whole = b"".join([piece async for piece in pieces])
+        print_json({"name": child.name, "size": len(whole), "text": whole.decode(errors="replace")})
+    else:
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
+        async for piece in pieces:
+            sys.stdout.buffer.write(inert(decoder.decode(piece)).encode() if decoder else piece)
+            sys.stdout.buffer.flush()
+    await _note_gaps(child, attempt)
+
+
+async def _note_gaps(child: Child, number: int | None) -> None:
+    info = await child.show()
+    if not info.attempts:
+        note(f"{info.name} is {info.state}, and no job has been admitted. {info.evidence}")
+    elif missing := info.attempts[min(number or info.attempt, info.attempt) - 1].output.missing:
+        note(f"The last {format_size(missing)} of this output has not arrived.")

@@ -1,0 +1,53 @@
+"""`parent`."""
+
+import click
+
+from admission import views
+from admission.cli.common import as_parent, json_option, print_json, report
+from admission.cli.display import ago, table
+from admission.parent import Parent
+
+
+@click.group("parent")
+def parents() -> None:
+    """List, close or replace parents."""
+
+
+@parents.command("list")
+@json_option
+@as_parent
+async def list_parents(parent: Parent, as_json: bool) -> None:
+    """List the parents that this service knows."""
+    known = await parent.channel.call("parents", list[views.ParentInfo])
+    if as_json:
+        print_json(known)
+        return
+    rows = [
+        (
+            each.name,
+            "closed" if each.closed_at else "open",
+            str(each.unfinished),
+            ago(each.opened_at),
+            each.session_id,
+        )
+        for each in known
+    ]
+    click.echo("\n".join(table(("NAME", "STATE", "UNFINISHED", "AGE", "SESSION"), rows)))
+
+
+@parents.command()
+@json_option
+@as_parent
+async def close(parent: Parent, as_json: bool) -> None:
+    """Revoke this parent's invitations, stop its children, and start no more."""
+    info = await parent.close()
+    report(info, as_json, f"Closed {info.name}. Children still stopping: {info.unfinished}.")
+
+
+@parents.command()
+@json_option
+@as_parent
+async def replace(parent: Parent, as_json: bool) -> None:
+    """Close this parent, and open a new one of the same name."""
+    info = await parent.replace()
+    report(info, as_json, f"{info.name} is now {info.session_id}. `list --all` shows the old one's children.")

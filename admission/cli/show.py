@@ -1,0 +1,107 @@
+"""`show`."""
+
+from collections.abc import Iterator
+
+import click
+
+from admission import views
+from admission.cli.common import as_parent, json_option, print_json
+from admission.cli.display import ago, coloured, facts, local_time, outcome, question, until
+from admission.parent import Parent
+from remote_child.protocol.units import format_size
+from remote_child.text import inert, one_line
+
+_LABEL = 12
+_RECEIPTS_SHOWN = 8
+
+Lines = Iterator[tuple[str, str | None]]
+
+
+@click.command()
+@click.argument("name")
+@json_option
+@as_parent
+async def show(parent: Parent, name: str, as_json: bool) -> None:
+    """Diagnose a child, alive or dead."""
+    child = await parent.child(name)
+    info = child.info
+    if as_json:
+        print_json(info)
+        return
+    receipts = (await child.receipts())[-_RECEIPTS_SHOWN:]
+    click.echo(
+        f"{click.style(info.name, bold=True)}: {outcome(info).replace(info.state, coloured(info.state), 1)}"
+    )
+    for label, text in (*_standing(info), *_work(info), *_talk(info, receipts), ("next", info.next_command)):
+        if text:
+            click.echo(f"  {label:<{_LABEL}}" + inert(text).replace("\n", "\n" + " " * (_LABEL + 2)))
+
+
+def _standing(info: views.ChildInfo) -> Lines:
+    yield "health", f"{info.health}. {one_line(info.evidence)}"
+    yield "task", info.title
+    yield "child", info.child_id and f"{info.child_id}, attempt {info.attempt}, epoch {info.epoch}"
+    yield (
+        "runs on",
+        facts(
+            {
+                "runtime": info.runtime,
+                **{k: v for k, v in (info.placement or {}).items() if k not in ("at", "open")},
+            }
+        ),
+    )
+    if info.expires_at:
+        yield "invitation", f"{info.invitation_id}, for another {until(info.expires_at)}"
+    if info.last_heartbeat_at and info.lease_until:
+        yield (
+            "heartbeat",
+            f"{ago(info.last_heartbeat_at)} ago, with {until(info.lease_until)} of its lease left",
+        )
+    if info.may_run_until:
+        yield (
+            "caution",
+            f"A worker that never reported its end could run until {local_time(info.may_run_until)}.",
+        )
+    if refusal := info.last_refusal:
+        yield "refused", one_line(f"{refusal.code}, {ago(refusal.at)} ago: {facts(refusal.evidence)}")
+
+
+def _work(info: views.ChildInfo) -> Lines:
+    for attempt in info.attempts:
+        ending = f" ({one_line(attempt.reason)})" if attempt.reason else ""
+        yield (
+            f"attempt {attempt.number}",
+            f"{attempt.state}{ending}, admitted {local_time(attempt.admitted_at)}",
+        )
+    if not info.attempts:
+        return
+    last = info.attempts[-1]
+    yield "identity", one_line(facts(last.claims))
+    output = [format_size(last.output.size)]
+    output += [f"{format_size(last.output.missing)} more never arrived"] if last.output.missing else []
+    output += [f"{format_size(last.output.cut)} cut at the quota"] if last.output.cut else []
+    yield "output", ", ".join([*output, "verified" if last.output.verified else "not verified"])
+    for label, files in ("artifact", last.artifacts), ("checkpoint", last.checkpoints):
+        for file in files:
+            arrived = f"verified, {ago(file.stored_at)} old" if file.stored_at else "never arrived"
+            yield label, f"{file.name}, {format_size(file.size)}, {arrived}"
+    yield "missing", facts(last.missing_frames) and f"frames that never arrived: {facts(last.missing_frames)}"
+    if usage := last.usage:
+        spent = facts(
+            {name: getattr(usage, name) for name in ("model", "input_tokens", "output_tokens", "cost_usd")}
+        )
+        yield "usage", one_line(f"{spent} (as reported by {usage.source})")
+    yield "summary", last.summary
+
+
+def _talk(info: views.ChildInfo, receipts: list[views.Receipt]) -> Lines:
+    for receipt in receipts:
+        why = f" ({one_line(receipt.note)})" if receipt.note else ""
+        yield (
+            receipt.kind.replace("_", "-"),
+            f"{receipt.status}{why}: {one_line(receipt.text, 70)}".removesuffix(": "),
+        )
+    for request in info.requests:
+        yield "asks", f"{request.id}, with {until(request.deadline)} left: {question(request)}"
+    if unread := info.unread - len(info.requests):
+        yield "inbox", f"{unread} unread"

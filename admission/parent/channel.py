@@ -1,0 +1,120 @@
+"""How a parent's calls reach the control API, and are repeated safely when their fate is unknown."""
+
+import hashlib
+import os
+import time
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from admission.home import Home, Running, credential
+from remote_child.protocol.errors import Code, RemoteChildError
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 120  # longer than the service holds any call
+
+
+class Answer(NamedTuple):
+    status: int
+    is_json: bool
+    body: bytes
+
+
+class _Problem(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Channel(ABC):
+    """Subclasses carry the bytes. Everything that they have in common is here."""
+
+    def __init__(self, token: str = "", *, patience: float = 30) -> None:
+        self.token = token
+        self.session_id: str | None = None
+        self.on_host = True  # the service runs as this user on this machine
+        self._patience = patience
+
+    @abstractmethod
+    async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
+        """Raise OSError if no answer comes."""
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def _reconnect(self) -> None:
+        """Find the service again, after a call that got no answer."""
+
+    async def call(self, name: str, result: type[T], /, key: str | None = None, **arguments: Any) -> T:
+        return msgspec.json.decode((await self.send(name, key, **arguments)).body, type=result)
+
+    async def send(self, name: str, /, key: str | None = None, **arguments: Any) -> Answer:
+        try:
+            body = msgspec.json.encode(
+                {field: value for field, value in arguments.items() if value is not None}
+            )
+        except UnicodeEncodeError:
+            raise RemoteChildError(
+                Code.INVALID, "A value is not valid UTF-8. Convert it, and try again."
+            ) from None
+        headers = {
+            "Idempotency-Key": hashlib.sha256(os.fsencode(key)).hexdigest() if key else os.urandom(16).hex()
+        }
+        if self.session_id:
+            headers["Parent-Session"] = self.session_id
+        pause, first_failure = 0.05, None
+        while True:
+            try:
+                answer = await self._post(
+                    f"/v1/{name}", body, {**headers, "Authorization": f"Bearer {self.token}"}
+                )
+                if answer.status == 200:
+                    return answer
+                error, lost = _read_problem(answer)
+            except OSError as cause:
+                error = RemoteChildError(
+                    Code.SERVICE_UNAVAILABLE, f"The service did not answer ({cause}). Try again."
+                )
+                lost = True
+            first_failure = first_failure or time.monotonic()
+            token = self.token
+            if lost or error.code == Code.UNAUTHORIZED:
+                await self._reconnect()  # a restarted service has a new secret
+            passing = lost or token != self.token or (error.retryable and error.code != Code.STORE_FULL)
+            if not passing or time.monotonic() - first_failure >= self._patience:
+                raise error
+            await self._sleep(pause)
+            pause = min(1, pause * 2)
+
+
+class LocalService:
+    """Finds this user's service, and starts one if there is none or it has gone stale."""
+
+    def __init__(self, home: Home, parent: str, *, operator: bool = False) -> None:
+        self._home, self._parent, self._operator = home, parent, operator
+
+    def find(self) -> Running:
+        running = self._home.running()
+        if running is None or self._home.build().supersedes(running.build):
+            return self.ensure(fresh=True)
+        return running
+
+    def ensure(self, *, fresh: bool = False) -> Running:
+        from admission import daemon
+
+        return daemon.ensure(self._home, fresh=fresh)
+
+    def token(self, running: Running) -> str:
+        return credential(running.secret, self._parent, operator=self._operator)
+
+
+def _read_problem(answer: Answer) -> tuple[RemoteChildError, bool]:
+    """The error in an answer, and whether it came from something in between and not from the service."""
+    try:
+        problem = msgspec.json.decode(answer.body, type=_Problem)
+    except msgspec.DecodeError:
+        unexpected = f"The service's address answered HTTP {answer.status}. Check that the service is up."
+        return RemoteChildError(Code.SERVICE_UNAVAILABLE, unexpected), answer.status >= 500
+    return RemoteChildError(problem.code, problem.message), False

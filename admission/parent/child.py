@@ -1,0 +1,165 @@
+"""A handle on one child."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from admission import views
+from admission.parent.channel import Channel
+from admission.parent.tasks import Duration, environment, seconds
+from admission.parent.waiting import HOLD, events, holds, wait
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.values import Blob
+
+
+class Child:
+    """`info` is what was last seen of it. A `key` makes a call safe to repeat, even from another process."""
+
+    def __init__(self, channel: Channel, info: views.ChildInfo) -> None:
+        self._channel, self.info = channel, info
+
+    def __repr__(self) -> str:
+        return f"<Child {self.name} {self.info.state}>"
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    async def show(self) -> views.ChildInfo:
+        return await self._update("show")
+
+    async def steer(
+        self, text: str, *, deadline: Duration | None = None, key: str | None = None
+    ) -> views.Receipt:
+        """Send text into the current turn. Unread by `deadline`, it is dropped."""
+        return await self._channel.call(
+            "steer", views.Receipt, key, name=self.info.ref, text=text, deadline=seconds(deadline)
+        )
+
+    async def follow_up(
+        self, text: str, *, deadline: Duration | None = None, key: str | None = None
+    ) -> views.Receipt:
+        """Send the next turn. A completed child takes it up in a new attempt."""
+        return await self._channel.call(
+            "follow_up",
+            views.Receipt,
+            key,
+            name=self.info.ref,
+            text=text,
+            deadline=seconds(deadline),
+            environment=environment(self._channel),
+        )
+
+    async def receipt(self, number: int, *, timeout: Duration | None = 0) -> views.Receipt:
+        """A command's receipt, once it is applied or dead, or when `timeout` has passed."""
+        for hold in holds(timeout):
+            receipt = await self._channel.call(
+                "receipt", views.Receipt, name=self.info.ref, number=number, seconds=hold
+            )
+            if receipt.status in ("applied", "dead"):
+                break
+        return receipt
+
+    async def receipts(self) -> list[views.Receipt]:
+        return await self._channel.call("receipts", list[views.Receipt], name=self.info.ref)
+
+    async def stop(self) -> views.ChildInfo:
+        """Order a stop. The child is `cancelling` until its worker says that it has stopped."""
+        return await self._update("stop")
+
+    async def revoke(self) -> views.ChildInfo:
+        return await self._update("revoke")
+
+    async def delete(self) -> views.ChildInfo:
+        return await self._update("delete")
+
+    async def retry(self, *, run_id: int | None = None, key: str | None = None) -> views.Retried:
+        """Begin the next attempt. A child invited by hand gets a new invitation, for `run_id` if given."""
+        retried = await self._channel.call(
+            "retry",
+            views.Retried,
+            key,
+            name=self.info.ref,
+            run_id=run_id,
+            environment=environment(self._channel),
+        )
+        self.info = retried.child
+        return retried
+
+    async def wait(self, timeout: Duration | None = None) -> views.ChildInfo:
+        """Wait until it has ended or has a request open, or until `timeout`."""
+        self.info = (await wait(self._channel, [self.info.ref], "all", timeout)).children[0]
+        return self.info
+
+    def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[views.Event]:
+        """Its events past the cursor `after`, until it has ended. Each event has its own `cursor`."""
+        return events(self._channel, self.info.ref, after, follow)
+
+    async def messages(self) -> AsyncIterator[views.InboxItem]:
+        """All that it has sent to the inbox, acknowledged or not."""
+        after = 0
+        while items := await self._channel.call(
+            "messages", list[views.InboxItem], name=self.info.ref, after=after
+        ):
+            for item in items:
+                after = item.number
+                yield item
+
+    async def output(
+        self, *, follow: bool = False, attempt: int | None = None, offset: int = 0
+    ) -> AsyncIterator[bytes]:
+        """An attempt's output, by default the latest one's. With `follow`, until that attempt ends."""
+        info = await self.show()
+        coming = info.state in ("queued", "invited")
+        if attempt is None:
+            attempt = info.attempt + (follow and coming)
+        elif not 1 <= attempt <= info.attempt + coming:
+            raise RemoteChildError(
+                Code.NOT_FOUND, f"{self.name} has no attempt {attempt}. It has had {info.attempt}."
+            )
+        while attempt:
+            answer = await self._channel.send(
+                "output", name=info.ref, attempt=attempt, offset=offset, seconds=HOLD if follow else 0
+            )
+            if answer.body and not answer.is_json:
+                offset += len(answer.body)
+                yield answer.body
+            elif not (follow and answer.is_json):
+                return
+
+    async def logs(self, attempt: int | None = None) -> bytes:
+        return b"".join([piece async for piece in self.output(attempt=attempt)])
+
+    async def fetch(self, file: str | views.File, path: str | Path) -> views.File:
+        """Save an artifact or a checkpoint, checked against its hash. A name means the latest so named."""
+        from remote_child.chunks import download
+
+        if isinstance(file, str):
+            file = self._latest(await self.show(), file)
+        if not file.verified:
+            raise RemoteChildError(
+                Code.NOT_FOUND, f"{self.name} reported {file.name}, and its bytes never arrived."
+            )
+        blob = Blob(file.sha256, file.size)
+
+        async def get(index: int) -> bytes:
+            return (await self._channel.send("get", name=self.info.ref, blob=blob, index=index)).body
+
+        await download(blob, get, Path(path))
+        return file
+
+    def _latest(self, info: views.ChildInfo, name: str) -> views.File:
+        files = {
+            file.name: file
+            for attempt in info.attempts
+            for file in (*attempt.checkpoints, *attempt.artifacts)
+        }
+        if name not in files:
+            has = ", ".join(files) or "none"
+            raise RemoteChildError(
+                Code.NOT_FOUND, f"{self.name} has no artifact {name!r:.80}. It has: {has}."
+            )
+        return files[name]
+
+    async def _update(self, call: str) -> views.ChildInfo:
+        self.info = await self._channel.call(call, views.ChildInfo, name=self.info.ref)
+        return self.info

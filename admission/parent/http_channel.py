@@ -1,0 +1,65 @@
+"""Channels for asynchronous programs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+
+from admission.home import Running
+from admission.parent.channel import ANSWER_SECONDS, Answer, Channel, LocalService
+
+
+class HttpChannel(Channel):
+    """Over any httpx client, which may lead to a service in memory."""
+
+    def __init__(self, client: httpx.AsyncClient, token: str, *, patience: float = 30) -> None:
+        super().__init__(token, patience=patience)
+        self._client = client
+
+    async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
+        try:
+            response = await self._client.post(path, content=body, headers=headers, timeout=ANSWER_SECONDS)
+        except httpx.TransportError as error:
+            raise OSError(str(error) or type(error).__name__) from error
+        return Answer(
+            response.status_code, response.headers.get("content-type") == "application/json", response.content
+        )
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def _reconnect(self) -> None:
+        """The client opens a new connection by itself."""
+
+
+class _LocalChannel(HttpChannel):
+    def __init__(self, service: LocalService, running: Running) -> None:
+        super().__init__(_client(running), service.token(running))
+        self._service, self._socket = service, running.socket
+
+    async def _reconnect(self) -> None:
+        running = await asyncio.to_thread(self._service.ensure)
+        self.token = self._service.token(running)
+        if running.socket != self._socket:
+            old, self._client, self._socket = self._client, _client(running), running.socket
+            await old.aclose()
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+@asynccontextmanager
+async def local_channel(service: LocalService) -> AsyncIterator[Channel]:
+    channel = _LocalChannel(service, await asyncio.to_thread(service.find))
+    try:
+        yield channel
+    finally:
+        await channel.aclose()
+
+
+def _client(running: Running) -> httpx.AsyncClient:
+    # Each wait holds a connection, so their number is not capped. No TLS crosses a Unix socket.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=16)
+    transport = httpx.AsyncHTTPTransport(uds=running.socket, limits=limits, verify=False)
+    return httpx.AsyncClient(transport=transport, base_url="http://service", trust_env=False)

@@ -1,0 +1,52 @@
+"""A parent's inbox: messages, requests and outcomes."""
+
+import msgspec
+
+from admission import views
+from admission.parent.channel import Channel
+from admission.parent.tasks import Duration, seconds
+from admission.parent.waiting import holds
+
+_RECHECK = 1.0  # an item whose claim ran out returns with no event to tell of it
+
+
+class Inbox:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def items(self) -> list[views.InboxItem]:
+        """All that is not acknowledged, oldest first. Looking claims nothing."""
+        items: list[views.InboxItem] = []
+        while page := await self._channel.call(
+            "inbox", list[views.InboxItem], after=items[-1].number if items else 0
+        ):
+            items += page
+        return items
+
+    async def claim(self, *, hold: Duration = 30, timeout: Duration | None = 0) -> views.InboxItem | None:
+        """Take the oldest ready item, waiting up to `timeout`. Unacknowledged after `hold`, it returns."""
+        for wait in holds(timeout):
+            cursor = await self._channel.call("cursor", int) if wait else 0
+            answer = await self._channel.send("claim", seconds=seconds(hold))
+            if item := msgspec.json.decode(answer.body, type=views.InboxItem | None):
+                return item
+            if wait:
+                await self._channel.send("news", after=cursor, seconds=min(wait, _RECHECK))
+        return None
+
+    async def renew(self, item: views.InboxItem, hold: Duration = 30) -> views.InboxItem:
+        return await self._channel.call(
+            "renew", views.InboxItem, id=item.id, claim=item.claim, seconds=seconds(hold)
+        )
+
+    async def release(self, item: views.InboxItem) -> views.InboxItem:
+        """Give a claimed item back. It returns after a pause, and in the end becomes a dead letter."""
+        return await self._channel.call("release", views.InboxItem, id=item.id, claim=item.claim)
+
+    async def acknowledge(self, item: views.InboxItem | str) -> views.InboxItem:
+        id, claim = (item, None) if isinstance(item, str) else (item.id, item.claim)
+        return await self._channel.call("acknowledge", views.InboxItem, id=id, claim=claim)
+
+    async def retry(self, id: str) -> views.InboxItem:
+        """Deliver a dead letter again."""
+        return await self._channel.call("redeliver", views.InboxItem, id=id)

@@ -1,0 +1,235 @@
+"""A parent: it starts children, watches them, and settles what they ask."""
+
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, Self, Unpack
+
+from admission import views
+from admission.home import Home
+from admission.parent import tasks
+from admission.parent.channel import Channel, LocalService
+from admission.parent.child import Child
+from admission.parent.inbox import Inbox
+from admission.parent.tasks import Duration, TaskOptions, describe_task, environment, seconds
+from admission.parent.waiting import events, wait
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.values import Blob
+
+_PAGE = 500
+
+
+def parent_name(name: str | None = None) -> str:
+    """The parent that was asked for, else the one in the environment, else `default`."""
+    name = (name or os.environ.get("REMOTE_CHILD_PARENT", "")).strip()
+    if not name and os.environ.get("REMOTE_CHILD_ID"):
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            "This process is a child, so it does not act as the parent 'default'. "
+            "Use `remote-child-worker` to talk to its parent, or name a parent of its own with --parent.",
+        )
+    return name or "default"
+
+
+class Parent:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.inbox = Inbox(channel)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, name: str | None = None, *, home: str | Path | None = None) -> AsyncIterator[Self]:
+        """Connect to this user's service, starting it if need be. Children outlive the connection."""
+        from admission.parent.http_channel import local_channel
+
+        async with local_channel(LocalService(Home(home), parent_name(name))) as channel:
+            parent = cls(channel)
+            await parent.hello()
+            yield parent
+
+    async def hello(self) -> views.ParentInfo:
+        """Tie this client to the parent's present session, so that a replacement shuts it out."""
+        info = await self.channel.call("hello", views.ParentInfo)
+        self.channel.session_id = info.session_id
+        return info
+
+    async def spawn(
+        self,
+        task: str,
+        *,
+        on: str | None = None,
+        command: Sequence[str] = (),
+        folder: str | Path | None = None,
+        key: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Child:
+        """Hand a task to a new child, and return at once. `folder` stands in for the working directory."""
+        info = await self.channel.call(
+            "spawn",
+            views.ChildInfo,
+            key,
+            task=await describe_task(self.channel, task, options),
+            on=on,
+            command=tasks.several(command),
+            folder=str(Path.cwd() / (folder or "")),
+            environment=environment(self.channel),
+        )
+        return Child(self.channel, info)
+
+    async def invite(
+        self,
+        task: str,
+        *,
+        repo: str,
+        workflow: str,
+        ref: str,
+        run_id: int | Literal["any"],
+        repo_id: int | None = None,
+        owner_id: int | None = None,
+        run_attempt: int = 1,
+        event: str = "workflow_dispatch",
+        environment: str | None = None,
+        sha: str | None = None,
+        called_workflow: str | None = None,
+        issuer: str | None = None,
+        ticket: str | None = None,
+        ttl: Duration | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> views.Invited:
+        """Invite a GitHub Actions job that you start yourself."""
+        job = {
+            "type": "github",
+            "repo": repo,
+            "workflow": workflow,
+            "ref": ref,
+            "run": run_id,
+            "repo_id": repo_id,
+            "owner_id": owner_id,
+            "run_attempt": run_attempt,
+            "event": event,
+            "environment": environment,
+            "sha": sha,
+            "called_workflow": called_workflow,
+            "issuer": issuer,
+        }
+        return await self._invite(task, job, ticket, ttl, options)
+
+    async def invite_by_claims(
+        self,
+        task: str,
+        *,
+        issuer: str,
+        claims: Mapping[str, str],
+        ticket: str | None = None,
+        ttl: Duration | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> views.Invited:
+        """Invite a job whose token from `issuer` has exactly these claims."""
+        return await self._invite(
+            task, {"type": "oidc", "issuer": issuer, "claims": dict(claims)}, ticket, ttl, options
+        )
+
+    async def invite_by_proof(
+        self,
+        task: str,
+        *,
+        ticket: str | None = None,
+        ttl: Duration | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> views.Invited:
+        """Invite a runner that has no OIDC. Unlike the invitation, the result's `proof` is a secret."""
+        return await self._invite(task, {"type": "proof"}, ticket, ttl, options)
+
+    async def upload(self, source: bytes | str | Path) -> Blob:
+        """Send bytes or a file to the service, for a task's `inputs`."""
+        return await tasks.upload(self.channel, source if isinstance(source, bytes) else Path(source))
+
+    async def child(self, name: str) -> Child:
+        """The child with that name, child id or invitation id."""
+        return Child(self.channel, await self.channel.call("show", views.ChildInfo, name=name))
+
+    async def children(
+        self,
+        *,
+        only: Literal["unfinished", "ended"] | None = None,
+        limit: int | None = None,
+        session_id: str | None = None,
+    ) -> list[views.ChildInfo]:
+        """This parent's children, oldest first. With `limit`, that many of the latest."""
+        found: list[views.ChildInfo] = []
+        before = None
+        while size := _PAGE if limit is None else min(_PAGE, limit - len(found)):
+            page = await self.channel.call(
+                "page", views.Page, before=before, limit=size, only=only, session_id=session_id
+            )
+            found += page.children
+            if (before := page.before) is None:
+                break
+        return found[::-1]
+
+    async def wait(
+        self,
+        children: Iterable[Child | str],
+        *,
+        mode: Literal["any", "all"] = "all",
+        timeout: Duration | None = None,
+    ) -> views.Waited:
+        """Wait until any or all have ended, until one of them has a request open, or until `timeout`."""
+        children = [children] if isinstance(children, str) else children
+        names = [child if isinstance(child, str) else child.info.ref for child in children]
+        return (
+            await wait(self.channel, names, mode, timeout)
+            if names
+            else views.Waited(why="ended", children=[])
+        )
+
+    def events(
+        self, after: int = 0, *, name: str | None = None, follow: bool = True
+    ) -> AsyncIterator[views.Event]:
+        """The audit past the cursor `after`: of one child, even a deleted one, or of the whole family."""
+        return events(self.channel, name, after, follow)
+
+    async def approve(self, request_id: str) -> views.Request:
+        return await self.channel.call("approve", views.Request, id=request_id.strip())
+
+    async def deny(self, request_id: str, reason: str = "") -> views.Request:
+        return await self.channel.call("deny", views.Request, id=request_id.strip(), text=reason)
+
+    async def answer(self, request_id: str, text: str) -> views.Request:
+        return await self.channel.call("answer", views.Request, id=request_id.strip(), text=text)
+
+    async def delete(self, name: str) -> views.ChildInfo:
+        """Delete a child. Deleting it again does nothing."""
+        return await self.channel.call("delete", views.ChildInfo, name=name)
+
+    async def close(self) -> views.ParentInfo:
+        """Revoke this parent's invitations, stop its children, and start no more."""
+        return await self.channel.call("close", views.ParentInfo)
+
+    async def replace(self) -> views.ParentInfo:
+        """Close this parent, and become a new one of the same name."""
+        info = await self.channel.call("replace", views.ParentInfo)
+        self.channel.session_id = info.session_id
+        return info
+
+    async def status(self) -> views.Status:
+        return await self.channel.call("status", views.Status)
+
+    async def _invite(
+        self,
+        task: str,
+        job: Mapping[str, object],
+        ticket: str | None,
+        ttl: Duration | None,
+        options: TaskOptions,
+    ) -> views.Invited:
+        return await self.channel.call(
+            "invite",
+            views.Invited,
+            task=await describe_task(self.channel, task, options),
+            job=job,
+            ticket=ticket,
+            ttl=seconds(ttl),
+            environment=environment(self.channel),
+        )

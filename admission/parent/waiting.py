@@ -1,0 +1,40 @@
+"""Waiting for longer than the service holds one call."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Literal
+
+from admission import views
+from admission.parent.channel import Channel
+from admission.parent.tasks import Duration, seconds
+
+HOLD = 50.0
+
+
+def holds(timeout: Duration | None) -> Iterator[float]:
+    """How long to ask for each time, at least once and until `timeout` has passed."""
+    limit = seconds(timeout)
+    deadline = time.monotonic() + (float("inf") if limit is None else limit)
+    yield max(0, min(HOLD, deadline - time.monotonic()))
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(HOLD, left)
+
+
+async def wait(
+    channel: Channel, names: list[str], mode: Literal["any", "all"], timeout: Duration | None
+) -> views.Waited:
+    for hold in holds(timeout):
+        waited = await channel.call("wait", views.Waited, names=names, mode=mode, seconds=hold)
+        if waited.why != "timeout":
+            break
+    return waited
+
+
+async def events(channel: Channel, name: str | None, after: int, follow: bool) -> AsyncIterator[views.Event]:
+    while True:
+        news = await channel.call("news", views.News, name=name, after=after, seconds=HOLD if follow else 0)
+        for event in news.events:
+            after = event.cursor
+            yield event
+        if not news.events and (news.ended or not follow):
+            return
