@@ -12,6 +12,8 @@ class Preset:
     recorded: tuple[str, ...]
     # Pinned unless the invitation gives another value.
     defaults: Mapping[str, str] = field(default_factory=dict)
+    # The claim that holds a run's number.
+    run: str | None = None
     # The claim that changes when somebody runs the job again.
     repeat: str | None = None
     # The system treats these names as equal whatever their case.
@@ -37,6 +39,7 @@ _GITHUB = Preset(
     ),
     # pull_request_target, workflow_run and schedule all carry the default branch, and so pass a ref check.
     defaults={"event_name": "workflow_dispatch", "run_attempt": "1"},
+    run="run_id",
     repeat="run_attempt",
     caseless=("repository", "repository_owner", "environment"),
 )
@@ -67,6 +70,7 @@ PRESETS = {
             *("project_path", "project_id", "namespace_id", "ref_path", "sha", "ci_config_ref_uri"),
             *("pipeline_source", "user_login", "environment", "pipeline_id", "job_id"),
         ),
+        run="pipeline_id",
         caseless=("project_path", "namespace_path"),
         fixed_audience=True,
     ),
@@ -81,6 +85,7 @@ PRESETS = {
             *("organization_slug", "pipeline_slug", "build_branch", "build_commit"),
             *("build_number", "step_key", "job_id"),
         ),
+        run="build_number",
     ),
     "circleci": Preset(
         project=((_CIRCLE + "project-id",),),

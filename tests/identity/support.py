@@ -11,6 +11,17 @@ from remote_child.protocol.invitation import audience
 
 AUDIENCE = audience("invitation", b"service key", b"worker key")
 
+# For each kind, claims that the stand-in's sample job has.
+PROJECT = "00000000-0000-0000-0000-000000000016"
+PINS = {
+    "forgejo": {"repository_id": "22", "ref": "refs/heads/main"},
+    "gitlab": {"project_id": "22", "ref": "main", "ref_protected": "true", "runner_id": "1"},
+    "buildkite": {"organization_slug": "octo-org", "pipeline_slug": "widgets", "build_number": "42"},
+    "circleci": {"project-id": PROJECT, "oidc.circleci.com/vcs-ref": "refs/heads/main"},
+    "oidc": {"sub": "project:widgets"},
+    "oidc-fixed": {"sub": "project:widgets"},
+}
+
 
 class Door:
     """The two steps that admission takes with a token, against one stand-in issuer."""

@@ -11,17 +11,7 @@ from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers, oidc_wor
 from admission.verifiers.presets import PRESETS
 from remote_child.protocol.errors import Code
 from remote_child.protocol.invitation import PLAIN_AUDIENCE
-from tests.identity.support import AUDIENCE, Door, explained, refused
-
-PROJECT = "00000000-0000-0000-0000-000000000016"
-PINS = {
-    "forgejo": {"repository_id": "22", "ref": "refs/heads/main"},
-    "gitlab": {"project_id": "22", "ref": "main", "ref_protected": "true", "runner_id": "1"},
-    "buildkite": {"organization_slug": "octo-org", "pipeline_slug": "widgets", "build_number": "42"},
-    "circleci": {"project-id": PROJECT, "oidc.circleci.com/vcs-ref": "refs/heads/main"},
-    "oidc": {"sub": "project:widgets"},
-    "oidc-fixed": {"sub": "project:widgets"},
-}
+from tests.identity.support import AUDIENCE, PINS, Door, explained, refused
 
 
 def invite(clock, kind):
@@ -68,6 +58,18 @@ async def test_a_token_made_before_the_job_is_marked_for_one_use_and_lasts_an_ho
     await clock.advance(first.expires_at - clock.now())
     with refused(Code.TOKEN_INVALID):
         await door.admit(workload, token)
+
+
+@pytest.mark.parametrize(
+    ("kind", "claim"), [("forgejo", "run_id"), ("gitlab", "pipeline_id"), ("buildkite", "build_number")]
+)
+async def test_a_run_is_pinned_by_its_systems_own_claim(clock, kind, claim):
+    issuer, door, workload = invite(clock, kind)
+    assert await door.admit(workload.pinned(5), issuer.job(**{claim: 5}).token(AUDIENCE))
+    with refused(Code.CLAIM_MISMATCH, claim=claim):
+        await door.admit(workload.pinned(5), issuer.job(**{claim: 6}).token(AUDIENCE))
+    with explained(Code.INVALID, "no run id"):
+        invite(clock, "oidc")[2].pinned(5)
 
 
 async def test_a_circleci_job_run_again_with_a_shell_is_refused(clock):
