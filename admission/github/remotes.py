@@ -1,0 +1,82 @@
+"""Which GitHub repository a folder, or a piece of text, means."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from admission.github import login
+from admission.github.login import GITHUB, Environment
+from remote_child.git.repository import Repository
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_HOST = r"[a-z0-9][a-z0-9._-]*"
+_NAME = r"(?P<name>[a-z0-9_][a-z0-9_.-]*/(?!\.+(?:\.git)?/?\Z)[a-z0-9_.-]+?)(?:\.git)?/?"
+_WEB = re.compile(rf"https?://(?:[^/@]*@)?(?P<host>{_HOST}(?::\d+)?)/{_NAME}", re.ASCII | re.IGNORECASE)
+_SSH = re.compile(
+    rf"(?:(?:git\+ssh|ssh|git)://)?(?:[^/@]*@)?(?P<host>{_HOST})(?::\d+/|:/?|/){_NAME}",
+    re.ASCII | re.IGNORECASE,
+)
+_SHORT = re.compile(rf"(?:(?P<host>{_HOST}(?::\d+)?)/)?{_NAME}", re.ASCII | re.IGNORECASE)
+# A fork's owner can start workflows in the fork, and seldom upstream.
+_PREFERRED = ("origin", "github", "upstream")
+
+
+class Repo(NamedTuple):
+    host: str
+    name: str  # OWNER/REPO
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.name}"
+
+
+def parse_repo(text: str, env: Environment) -> Repo:
+    """From `OWNER/REPO`, `HOST/OWNER/REPO`, or a URL that git could clone."""
+    typed = text[:400].strip("\ufeff\"' \t\r\n")
+    if not (found := _SHORT.fullmatch(typed) or _WEB.fullmatch(typed) or _SSH.fullmatch(typed)):
+        shown = typed.rpartition("@")[2]  # a pasted URL may hold a token
+        raise RemoteChildError(
+            Code.INVALID, f"The repository cannot be {shown!r:.100}. Write it as OWNER/REPO."
+        )
+    return Repo(_canonical(found["host"] or login.default_host(env)), found["name"])
+
+
+def find_repo(folder: Path, env: Environment) -> Repo | None:
+    """GH_REPO, else the choice of `gh repo set-default`, else the clone's first remote on GitHub."""
+    if named := login.variable(env, "GH_REPO"):
+        return parse_repo(named, env)
+    if (clone := Repository.find(folder)) is None:
+        return None
+    # Unlike the config, this listing has `insteadOf` applied.
+    urls = dict(re.findall(r"(?m)^(\S+)\t(\S+) \(fetch\)", clone.text("remote", "-v")))
+    settings = clone.ask("config", "--get-regexp", r"^remote\..*\.gh-resolved$") or ""
+    chosen = dict(re.findall(r"(?m)^remote\.(\S+)\.gh-resolved (\S+)$", settings))
+    for remote in dict.fromkeys((*chosen, *_PREFERRED, *urls)):
+        if remote in urls and (repo := _on_github(urls[remote], env)):
+            choice = chosen.get(remote, "base")
+            return repo if choice == "base" else Repo(repo.host, parse_repo(choice, env).name)
+    return None
+
+
+def _on_github(url: str, env: Environment) -> Repo | None:
+    # With no colon it is a path on this machine.
+    if ":" not in url or not (found := _WEB.fullmatch(url) or _SSH.fullmatch(url)):
+        return None
+    host = _canonical(found["host"])
+    if found.re is _SSH and not _named(host, env):
+        # Someone with two accounts writes `git@work:o/r`, and says in ~/.ssh/config what `work` is.
+        alias = re.search(r"(?m)^hostname (\S+)", login.ask({"PATH": os.defpath, **env}, "ssh", "-G", host))
+        host = _canonical(alias[1]) if alias else host
+    known = _named(host, env) or login.find_login(f"https://{host}/api/v3", env).token
+    return Repo(host, found["name"]) if known else None
+
+
+def _named(host: str, env: Environment) -> bool:
+    return login.is_cloud(host) or host in (
+        login.default_host(env),
+        login.host_of(login.api_url(GITHUB, env)),
+    )
+
+
+def _canonical(host: str) -> str:
+    return GITHUB if host.lower() in (f"www.{GITHUB}", f"ssh.{GITHUB}") else host.lower()
