@@ -1,0 +1,157 @@
+"""A child's working tree: made from the parent's, and checkpointed as one patch."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from remote_child.git import apply, checkout, patch
+from remote_child.git.patch import LARGEST_PATCH, PATCH, Patch, Tracker
+from remote_child.git.repository import Repository
+from remote_child.git.snapshot import SNAPSHOT, SPARE, Snapshot
+from remote_child.git.wording import listed
+from remote_child.protocol.errors import Code, RemoteChildError
+from worker_sdk.child import Child
+from worker_sdk.tasks import cancel
+
+_PAUSE = 3  # seconds between checkpoints, at least
+_PAUSE_PER_SECOND_SPENT = 10  # so that a large tree or a slow link costs a tenth of the time at most
+_PATCHES_IN_QUOTA = 8  # a patch can outgrow its files, the next overlaps it, and earlier attempts keep theirs
+
+
+class GitWorkspace:
+    def __init__(self, child: Child, folder: Path, tracker: Tracker, scratch: Path) -> None:
+        self.folder = folder
+        self._child, self._tracker, self._file = child, tracker, scratch / PATCH
+        self._busy = threading.Lock()  # cancelling a checkpoint does not stop its thread
+        self._saved_tree = tracker.base
+
+    async def watch(self) -> None:
+        """Checkpoint whenever the tree has changed, until cancelled."""
+        spent, failures = 0.0, 0
+        while True:
+            await asyncio.sleep(max(_PAUSE, spent * _PAUSE_PER_SECOND_SPENT))
+            began = time.monotonic()
+            try:
+                await self._checkpoint(final=False)
+                failures = 0
+            except (RemoteChildError, OSError) as error:
+                failures += 1
+                if failures == 2:  # once can be a file that changed while git read it
+                    self._child.note(f"The workspace is not being checkpointed: {error}")
+            spent = time.monotonic() - began
+
+    async def save(self, result: object = None) -> None:
+        """Take the last checkpoint, once nothing is writing any more."""
+        for group in (await self._checkpoint(final=True)).left_out:
+            self._child.note(str(group))
+
+    async def _checkpoint(self, *, final: bool) -> Patch:
+        def capture() -> tuple[Patch, bool]:
+            with self._busy:
+                taken = self._tracker.capture(final=final)
+                if news := final or taken.tree != self._saved_tree:
+                    self._tracker.write(taken, self._file)
+                return taken, news
+
+        taken, news = await asyncio.to_thread(capture)
+        if news:
+            await self._child.checkpoint(self._file, PATCH)
+            self._saved_tree = taken.tree
+        return taken
+
+
+async def prepare(child: Child, scratch: Path) -> GitWorkspace | None:
+    """Set up the parent's tree and the last attempt's changes. None if there is no repository to work in.
+
+    Only a CI job's checkout is disposable. Any other child works in a repository of its own in `scratch`.
+    """
+    folder, state = Path.cwd(), scratch / "workspace"
+    state.mkdir()
+    here = Repository.find(folder, any_owner=True) if child.in_job else None
+    repository, base = here, None
+    if SNAPSHOT in child.brief.inputs:
+        await child.download(child.brief.inputs[SNAPSHOT], state / SNAPSHOT)
+        sent = checkout.read(state / SNAPSHOT)
+        repository, base = await _restore(child, sent, here, scratch / "tree", state), sent.tree
+        if repository is not here:
+            folder = repository.root / os.fsdecode(sent.folder)
+        folder.mkdir(parents=True, exist_ok=True)
+    if repository is None:
+        return None
+
+    def track(base: str | None) -> Tracker:
+        limit = min(LARGEST_PATCH, child.terms.artifacts // _PATCHES_IN_QUOTA)
+        return Tracker(repository, state, base=base, limit=limit, secrets=child.secrets)
+
+    def resume(file: Path) -> Tracker:
+        earlier, tracker = patch.read(file), track(base)
+        try:
+            files = list(apply.to_tree(repository, file).files)
+        except RemoteChildError as error:
+            raise RemoteChildError(
+                error.code,
+                f"The last attempt's changes no longer fit this checkout ({error.code}). "
+                "Take them with `remote-child apply NAME`, and spawn again.",
+            ) from None
+        if not files and repository.has(earlier.base) and repository.has(earlier.tree):
+            # The last attempt ran in this same checkout, so its changes were taken for the starting tree.
+            tracker = track(earlier.base)
+            files = [change.path for change in repository.changes(earlier.base, earlier.tree)]
+        tracker.follow(files)
+        return tracker
+
+    if PATCH in child.checkpoints:
+        await child.download(child.checkpoints[PATCH], state / PATCH)
+        return GitWorkspace(child, folder, await asyncio.to_thread(resume, state / PATCH), state)
+    return GitWorkspace(child, folder, await asyncio.to_thread(track, base), state)
+
+
+async def _restore(
+    child: Child, sent: Snapshot, here: Repository | None, spot: Path, state: Path
+) -> Repository:
+    source = None if here else await asyncio.to_thread(_source, sent)
+    repository = here or await asyncio.to_thread(checkout.private, spot, sent.tree, source)
+    try:
+        await asyncio.to_thread(checkout.fetch, repository, sent.needs)
+    except RemoteChildError:
+        if SPARE not in child.brief.inputs:
+            raise
+        await child.download(child.brief.inputs[SPARE], state / SPARE)
+        await asyncio.to_thread(checkout.add_spare, repository, sent, state / SPARE)
+    await asyncio.to_thread(checkout.restore, repository, state / SNAPSHOT)
+    if stale := await asyncio.to_thread(checkout.restore_submodules, repository, source):
+        child.note(f"The parent's commit of the submodule {listed(stale)} could not be fetched. Push it.")
+    return repository
+
+
+def _source(sent: Snapshot) -> Repository | None:
+    """The repository to read history from: the parent's own, or else one that the worker was started in."""
+    if not sent.source:
+        return Repository.find(Path.cwd())
+    root = Path(os.fsdecode(sent.source))
+    if not (root / ".git").exists():
+        raise RemoteChildError(
+            Code.NOT_FOUND, f"The repository is no longer at {root}. Put it back, and retry."
+        )
+    return Repository.at(root)
+
+
+@asynccontextmanager
+async def workspace(child: Child) -> AsyncIterator[Path]:
+    """The folder to work in. Its changes are checkpointed during the block, and saved however it ends."""
+    with TemporaryDirectory(prefix="remote-child-", ignore_cleanup_errors=True) as scratch:
+        prepared = await prepare(child, Path(scratch))
+        if prepared is None:
+            yield Path.cwd()
+            return
+        watching = asyncio.create_task(prepared.watch())
+        try:
+            yield prepared.folder
+        finally:
+            await cancel(watching)
+            await prepared.save()
