@@ -18,7 +18,7 @@ SECTIONS = {
     "Watch them": {"list": "listing", "show": "show", "logs": "logs", "wait": "wait", "audit": "audit"},
     "Control them": dict.fromkeys(("steer", "follow-up", "stop", "retry", "delete"), "orders"),
     "Answer them": dict.fromkeys(("inbox", "approve", "deny", "answer"), "inbox"),
-    "Take their work": {"fetch": "fetch"},
+    "Take their work": {"diff": "patches", "apply": "patches", "fetch": "fetch"},
     "Parents": {"parent": "parents"},
 }
 _MODULES = {name: module for commands in SECTIONS.values() for name, module in commands.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from admission import views
 from admission.parent.channel import Channel
@@ -9,6 +10,9 @@ from admission.parent.tasks import Duration, environment, seconds
 from admission.parent.waiting import HOLD, events, holds, wait
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
+
+if TYPE_CHECKING:
+    from admission.workspace import Applied, Diff
 
 
 class Child:
@@ -146,6 +150,20 @@ class Child:
 
         await download(blob, get, Path(path))
         return file
+
+    async def diff(self) -> "Diff":
+        """Its changes as one patch: the final one, or else the last checkpoint, marked partial."""
+        from admission import workspace
+
+        return await workspace.diff(self)
+
+    async def apply(
+        self, *, branch: str | None = None, conflicts: bool = False, folder: str | Path | None = None
+    ) -> "Applied":
+        """Merge that patch into the files of the repository at `folder`, or commit it on a new `branch`."""
+        from admission import workspace
+
+        return await workspace.apply(self, Path(folder or ""), branch=branch, conflicts=conflicts)
 
     def _latest(self, info: views.ChildInfo, name: str) -> views.File:
         files = {
