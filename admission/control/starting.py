@@ -114,6 +114,9 @@ async def follow_up(
     return await context.write_once(orders.follow_up, name=name, text=text, deadline=deadline)
 
 
+CALLS = (invite, spawn, retry, follow_up)
+
+
 async def _refresh_shell(context: Context, name: str, environment: Environment) -> Launch | None:
     launch = (await context.read(family.find, name)).launch
     if launch and launch.shell and environment and context.caller.on_host:
