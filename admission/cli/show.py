@@ -41,15 +41,7 @@ def _standing(info: views.ChildInfo) -> Lines:
     yield "health", f"{info.health}. {one_line(info.evidence)}"
     yield "task", info.title
     yield "child", info.child_id and f"{info.child_id}, attempt {info.attempt}, epoch {info.epoch}"
-    yield (
-        "runs on",
-        facts(
-            {
-                "runtime": info.runtime,
-                **{k: v for k, v in (info.placement or {}).items() if k not in ("at", "open")},
-            }
-        ),
-    )
+    yield "runs on", one_line(facts({"runtime": info.runtime, **(info.placement or {})}))
     if info.expires_at:
         yield "invitation", f"{info.invitation_id}, for another {until(info.expires_at)}"
     if info.last_heartbeat_at and info.lease_until:

@@ -45,7 +45,7 @@ WRITES = _named(
 )
 # These need more than one transaction, or something outside it.
 PROCEDURES = _named(
-    *(starting.invite, starting.spawn, starting.retry, starting.follow_up),
+    *starting.CALLS,
     *(watching.wait, watching.news, watching.output, watching.receipt),
     *(files.offer, files.put, files.keep, files.get),
     *(status.status, status.limits),

@@ -145,7 +145,7 @@ class Child(Record, kw_only=True):
     """A task's row. It is a child from its first admission, when it gets its session."""
 
     table = "children"
-    columns = ("root", "family", "number", "name", "stage", "due_at", "tended_on")
+    columns = ("root", "family", "number", "name", "stage", "due_at", "lane", "tended_on", "tend_at")
 
     root: str  # the name of the parent at the top
     family: str  # that parent's session
@@ -167,6 +167,7 @@ class Child(Record, kw_only=True):
 
     launch: Launch | None = None  # None: invited by hand
     placement: Placement | None = None
+    leftovers: list[Placement] = []  # earlier launches, whose jobs are still to be cancelled
     nearby: bool = False  # its worker comes by loopback, so no tunnel or relay can cut it off
     invitation_id: str | None = None
     expires_at: float | None = None
@@ -198,8 +199,22 @@ class Child(Record, kw_only=True):
         return "queued" if self.state is State.QUEUED else "ended" if self.state in ENDED else "active"
 
     @property
+    def placements(self) -> list[Placement]:
+        return [*self.leftovers, self.placement] if self.placement else self.leftovers
+
+    @property
+    def lane(self) -> str | None:
+        return f"{self.family} {self.launch.lane}" if self.launch and self.state not in ENDED else None
+
+    @property
     def tended_on(self) -> str | None:
-        return self.placement.target if self.placement and self.placement.open else None
+        """The target whose capacity it takes up."""
+        return self.placement.target if self.placement and self.stage == "active" else None
+
+    @property
+    def tend_at(self) -> float | None:
+        """When a launcher next has something to do for it."""
+        return min((at for each in self.placements if (at := each.due_at(self)) is not None), default=None)
 
 
 class Assignment(Record, kw_only=True):
