@@ -98,10 +98,11 @@ class ManualClock(Clock):
 def _resting_threads() -> list[object] | None:
     """A value that changes whenever another thread has run, or None while one is running or syncing."""
     marks: list[object] = []
-    for thread in threading.enumerate():
-        if thread is not threading.current_thread():
-            with suppress(OSError):  # it has just ended, or the system has no /proc
-                found = _ACTIVITY.findall((_THREADS / str(thread.native_id) / "status").read_bytes())
+    # The kernel's list, because Python's has no id yet for a thread that is starting.
+    for thread in _THREADS.iterdir() if _CAN_SEE_THREADS else ():
+        if int(thread.name) != threading.get_native_id():
+            with suppress(OSError):  # it has just ended
+                found = _ACTIVITY.findall((thread / "status").read_bytes())
                 if found[0][0] in b"RD":
                     return None
                 marks.append(found)
