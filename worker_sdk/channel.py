@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from remote_child.protocol.errors import Code
-from remote_child.protocol.frames import Attach, Leased, Operation, Stamp
+from remote_child.protocol.frames import Attach, Leased, Operation, Report, Stamp
 from remote_child.protocol.replies import Admitted, Attached, Refusal, Reply
 from worker_sdk.halt import Halt
 from worker_sdk.link import FRAME_TIMEOUT, Link, retry_delays
 from worker_sdk.transport import Unreachable
+
+_HURRIED_PAUSE = 0.5
 
 
 def new_key() -> str:
@@ -23,8 +25,10 @@ class Channel:
         self._identity, self._epoch, self._halt = admitted.identity, admitted.epoch, halt
         self.longest_pause = min(5, self.terms.heartbeat / 3)
         self.fenced = False
+        self._reporting = False
         self.away = asyncio.Event()  # set while the latest exchange has failed
         self.present = asyncio.Event()  # its opposite
+        self.present.set()
         self._away_since = 0.0
 
     @property
@@ -37,6 +41,7 @@ class Channel:
     async def exchange(self, frame: Leased, timeout: float = FRAME_TIMEOUT) -> Reply:
         """One try. A standing other than live halts the work, whatever the frame was for."""
         sent = self.clock.steady()
+        self._reporting |= isinstance(frame.body, Report)
         try:
             reply = await self.link.exchange(frame, timeout)
         except Unreachable:
@@ -48,11 +53,10 @@ class Channel:
         self.away.clear()
         self.present.set()
         refused = reply.body.code if isinstance(reply.body, Refusal) else None
-        if reply.standing == "fenced" or refused in (Code.FENCED, Code.LEASE_INVALID):
-            self.fenced = True
-            self._halt.call(reply.reason or "fenced")
-        elif reply.standing == "stopping":
-            self._halt.call(reply.reason or "stopped")
+        self.fenced |= reply.standing == "fenced" or refused in (Code.FENCED, Code.LEASE_INVALID)
+        # An attempt's own report fences it too, and that is no order to stop.
+        if (self.fenced or reply.standing == "stopping") and not self._reporting:
+            self._halt.call(reply.reason or ("fenced" if self.fenced else "stopped"))
         return reply
 
     async def deliver(
@@ -73,10 +77,16 @@ class Channel:
                 overtaken = result.code == Code.EPOCH_STALE and not isinstance(body, Attach)
                 if not (result.retry or overtaken):
                     raise result.error()
-            await self.clock.sleep(next(delays))
+            await self._pause(next(delays))
 
     async def attach(self, stamp: Stamp) -> None:
         """Begin the next epoch. Frames caught in the old one are sent again by `deliver`."""
         reply = await self.deliver(Attach(stamp), key=new_key(), timeout=self.terms.heartbeat)
         if isinstance(reply.body, Attached):
             self._epoch = reply.body.epoch
+
+    async def _pause(self, seconds: float) -> None:
+        if self._halt.hurried.is_set():
+            await self.clock.sleep(min(seconds, _HURRIED_PAUSE))
+        else:
+            await self.clock.wait(self._halt.hurried, seconds)

@@ -100,6 +100,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         if subcommand:
             sys.exit(subcommands.TIMED_OUT if error.code == subcommands.UNANSWERED else subcommands.FAILED)
         sys.exit(statuses.before_gate(error.code))
+    except OSError as error:
+        click.echo(f"{PROGRAM}: {one_line(str(error))}. Check the path, and the free disk space.", err=True)
+        sys.exit(subcommands.FAILED if subcommand else statuses.Status.FAILED)
 
 
 def _read(file: IO[bytes] | None) -> str | None:

@@ -91,7 +91,7 @@ class Farewell:
     async def _stop_is_due(self) -> None:
         clock, halt = self.channel.clock, self.halt
         await halt.called.wait()
-        await self.channel.present.wait()
+        await first(self.channel.present.wait(), halt.hurried.wait())
         # A deadline that passed while the parent was away has begun again there.
         patience = min(_LONGEST_FLUSH, halt.seconds_left / 3 or _LONGEST_FLUSH)
         await clock.sleep(min(_BRIEF_FLUSH, patience))

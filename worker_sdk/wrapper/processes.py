@@ -13,7 +13,7 @@ from typing import IO
 import psutil
 
 _SET_CHILD_SUBREAPER = 36
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.005
 _KILL_SECONDS = 1.5
 _REAP_SECONDS = 2
 
@@ -27,24 +27,27 @@ async def end_processes(
 
     Both are asked again and again: processes fork while they are being ended, and a deadline can draw nearer.
     """
-    began, killing_since = time.monotonic(), None
-    asked: set[psutil.Process] = set()
-    while alive := [process for process in find() if _is_alive(process)]:
-        now = time.monotonic()
-        if killing_since is None and now - began >= patience():
-            killing_since = now
-        if killing_since is not None and now - killing_since > _KILL_SECONDS:
-            return alive
-        for process in alive:
-            with suppress(psutil.Error):
-                if killing_since is not None:
-                    process.kill()
-                elif process not in asked:
-                    asked.add(process)
-                    process.terminate()
-                    process.resume()  # a suspended process would never see the request
+
+    def alive() -> list[psutil.Process]:
+        return [process for process in find() if _is_alive(process)]
+
+    began, left = time.monotonic(), alive()
+    # Only once: whatever starts from here on may be the clean-up that the signal asks for.
+    for process in left:
+        with suppress(psutil.Error):
+            process.terminate()
+            process.resume()  # a suspended process would never see the request
+    while left and time.monotonic() - began < patience():
         await asyncio.sleep(_POLL_SECONDS)
-    return []
+        left = [process for process in left if _is_alive(process)] or alive()
+
+    give_up = time.monotonic() + _KILL_SECONDS
+    while (left := alive()) and time.monotonic() < give_up:
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        await asyncio.sleep(_POLL_SECONDS)
+    return left
 
 
 class ProcessTree:
@@ -114,14 +117,16 @@ class ProcessTree:
                     os.waitpid(child.pid, os.WNOHANG)  # noqa: ASYNC222 (it does not block)
             earlier = dead
 
-    def _members(self) -> set[psutil.Process]:
-        members = set(self._self.children(recursive=True))
+    def _members(self) -> list[psutil.Process]:
+        """Parents first: a script that outlived its child by a moment would go on to its next line."""
+        members = self._self.children(recursive=True)
+        if not self._adopts:
+            members += filter(self._is_marked, psutil.process_iter())
+        spared = set(self._inherited)
         for process in self._inherited:
             with suppress(psutil.Error):
-                members -= {process, *process.children(recursive=True)}
-        if not self._adopts:
-            members.update(filter(self._is_marked, psutil.process_iter()))
-        return members
+                spared.update(process.children(recursive=True))
+        return [process for process in dict.fromkeys(members) if process not in spared]
 
     def _is_marked(self, process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):
