@@ -53,8 +53,8 @@ async def end_processes(
 class ProcessTree:
     """This process's descendants from now on. `mark` is a variable, and its value, that they inherit."""
 
-    def __init__(self, mark: tuple[str, str]) -> None:
-        self._mark, self._self = mark, psutil.Process()
+    def __init__(self, mark: tuple[str, str], scratch: Path) -> None:
+        self._mark, self._scratch, self._self = mark, scratch, psutil.Process()
         self._inherited = self._self.children()  # as after `helper & exec remote-child-worker`
         self._spawned: list[asyncio.subprocess.Process] = []
         self._lifeline, self._held_end = os.pipe()
@@ -87,8 +87,10 @@ class ProcessTree:
         )
         self._spawned.append(process)
         # If we are killed outright the lifeline closes, and the work does not go on unsupervised.
+        # Nor does a copy of the user's tree stay behind in the scratch folder.
+        script = f'read _; kill -s KILL -- -{process.pid}; /bin/rm -rf "$0"'
         guard = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", f"read _; kill -s KILL -- -{process.pid}"),
+            *("/bin/sh", "-c", script, str(self._scratch)),
             env={},
             stdin=self._lifeline,
             stdout=asyncio.subprocess.DEVNULL,

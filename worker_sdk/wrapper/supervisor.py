@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from remote_child.git.repository import REDIRECTING
 from remote_child.protocol.errors import RemoteChildError
 from worker_sdk.child import Child
 from worker_sdk.ending import Result
@@ -81,7 +82,7 @@ class Supervisor:
 
     async def _work(self, child: Child, scratch: Path) -> Result:
         side_channel = SideChannel(child, scratch / "socket")
-        tree = ProcessTree((SOCKET_VARIABLE, str(side_channel.path)))
+        tree = ProcessTree((SOCKET_VARIABLE, str(side_channel.path)), scratch)
         env = self._environment(child, scratch, side_channel)
         with output_pipe(child) as output:
             job = Job(child, Path.cwd(), scratch, scratch / "task", env, output, side_channel, tree)
@@ -128,6 +129,8 @@ class Supervisor:
             job.task_file.write_bytes(job.child.task_bytes)
             if self.prepare_workspace and (workspace := await self.prepare_workspace(job.child, job.scratch)):
                 self._workspace, job.folder = workspace, workspace.folder
+                # Spawned from a git hook or alias, the work would inherit the way to the user's own index.
+                job.env = {name: value for name, value in job.env.items() if not REDIRECTING.fullmatch(name)}
                 job.env["PWD"] = str(workspace.folder)
             if not job.child.stop_reason:
                 await first(work(), upkeep())
