@@ -51,6 +51,8 @@ def _borrow(repository: Repository, source: Repository) -> None:
     for name in _INHERITED_FILES:
         with suppress(FileNotFoundError):
             shutil.copyfile(source.path(name), home / name)
+    if (keys := source.path("git-crypt")).exists():  # without them its filter fails the checkout
+        (home / keys.name).symlink_to(keys)
 
     entries = (source.ask("config", "-z", "--get-regexp", _INHERITED_SETTINGS) or "").split("\0")[:-1]
     shared = source.root / source.text("rev-parse", "--git-common-dir")

@@ -44,6 +44,8 @@ def write(index: Index, changes: Collection[Change], scratch: Path) -> None:
     for change in changes:
         if change.mode == ABSENT and change.path not in leaving:
             raise _refusal(f"The patch deletes {shown(change.path)}, which is outside the sparse checkout")
+        if change.mode.startswith("100") and change.old_mode.startswith("100") and change.path in leaving:
+            _keep_permissions(root / change.path, staged / change.path)
 
     with ExitStack() as undo:
 
@@ -76,6 +78,12 @@ def write(index: Index, changes: Collection[Change], scratch: Path) -> None:
 
     for folder in {(root / path).parent for path in leaving}:
         _prune(folder, root)
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    """Git knows only the executable bit, and would make a private file readable by everyone."""
+    access = old.stat().st_mode & 0o666
+    new.chmod(access | ((access & 0o444) >> 2 if new.stat().st_mode & 0o100 else 0))
 
 
 def _is_hollow(folder: Path) -> bool:

@@ -84,12 +84,14 @@ class Tracker:
         self._tags = self._start.tags()
         self.base = base or self._start.tree()
         self._preexisting = set(self._start.untracked(ignored=True))
+        self._movable = {self._identity(path) for path in self._start.untracked()} - {None}
         self._followed: set[str] = set()
 
     def follow(self, paths: Iterable[str]) -> None:
         """Count these files as the agent's, even if they are ignored: an earlier attempt made them."""
         self._followed.update(paths)
         self._preexisting -= self._followed
+        self._movable -= set(map(self._identity, self._followed))
 
     def capture(self, *, final: bool = False) -> Patch:
         """Record the tree as it is now. Only files whose size or times have changed are read."""
@@ -103,7 +105,9 @@ class Tracker:
             new |= ignored.intersection(self._start.untracked(ignored=True))
 
         omitted = {
-            PREEXISTING: new & self._preexisting,
+            PREEXISTING: {
+                path for path in new if path in self._preexisting or self._identity(path) in self._movable
+            },
             NESTED: {path for path in new - self._preexisting if path.endswith("/")}
             | {edit.path for edit in edits if edit.submodule},
         }
@@ -131,6 +135,14 @@ class Tracker:
         options = ["--patch", "--binary", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv"]
         with envelope.writing(file, patch) as body:
             self._repository.run("diff-tree", *options, patch.base, patch.tree, into=body)
+
+    def _identity(self, path: str) -> tuple[int, int, int] | None:
+        """What a file keeps when it is moved."""
+        try:
+            found = os.lstat(f"{self._repository.root}/{path}")
+        except OSError:
+            return None
+        return found.st_ino, found.st_mtime_ns, found.st_size
 
     def _leaking(self, paths: Iterable[str], edits: Iterable[Change]) -> set[str]:
         """The files that have gained a secret. Masking it would spoil them, so they stay behind."""

@@ -48,6 +48,15 @@ def test_applying_twice_changes_nothing_the_second_time(project):
     assert project.apply(child).files == {}
 
 
+def test_a_private_file_stays_private(project):
+    (project.root / "old.py").chmod(0o600)
+    child = project.local()
+    write(child.root, {"old.py": "edited\n"})
+    (child.root / "old.py").chmod(0o755)
+    project.apply(child)
+    assert (project.root / "old.py").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_childs_later_patch_revises_its_earlier_one(project):
     child = project.local()
     edit(child.root / "app.py", "line 5\n", "first try\n")

@@ -102,6 +102,16 @@ def test_lfs_content_travels_both_ways_and_is_committed_as_pointers(project, sta
     assert git(project.root, "show", "work:new.bin").startswith("version https://git-lfs")
 
 
+@pytest.mark.skipif(not shutil.which("git-crypt"), reason="git-crypt is not installed")
+def test_a_local_child_reads_and_edits_files_under_git_crypt(project):
+    git(project.root, "crypt", "init")
+    project.push({".gitattributes": "sealed filter=git-crypt\n", "sealed": "one\n"})
+    child = project.local()
+    edit(child.root / "sealed", "one", "two")
+    project.apply(child)
+    assert (project.root / "sealed").read_text() == "two\n"
+
+
 def test_files_outside_a_sparse_checkout_are_not_deletions(project, start):
     project.push({"docs/a.md": "a\n"})
     git(project.root, "sparse-checkout", "set", "--sparse-index", "src")

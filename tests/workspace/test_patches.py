@@ -59,6 +59,15 @@ def test_files_that_were_lying_untracked_stay_out_even_if_the_agent_commits_them
     assert project.apply(child).files == {"out/new.txt": "added"}
 
 
+def test_such_a_file_stays_out_when_it_is_moved(project):
+    root = project.clone()
+    write(root, {"gha-creds-1.json": "hunter2"})
+    child = project.job(root)
+    (root / "gha-creds-1.json").rename(root / "src/tidied.json")
+    assert child.left_out() == {patch.PREEXISTING: ["src/tidied.json"]}
+    assert b"hunter2" not in child.patch().read_bytes()
+
+
 def test_an_earlier_steps_edit_to_a_tracked_file_is_not_the_agents_work(project):
     root = project.clone()
     edit(root / "app.py", "line 1\n", "token hunter2\n")

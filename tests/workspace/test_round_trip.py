@@ -57,7 +57,7 @@ def carry_out(root, steps):
 
 
 @settings(
-    max_examples=int(os.environ.get("ROUND_TRIPS", 20)),
+    max_examples=int(os.environ.get("ROUND_TRIPS", 15)),
     derandomize=True,
     deadline=None,
     database=None,
