@@ -5,10 +5,12 @@ import logging
 import os
 import signal
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 from remote_child.git.repository import REDIRECTING
 from remote_child.protocol.errors import RemoteChildError
@@ -40,9 +42,9 @@ class Supervisor:
     driver: Driver
     prepare_workspace: PrepareWorkspace | None = None
     keep_env: Collection[str] = ()
-    _child: Child | None = None
+    child: Child | None = None  # once the gate has opened
     _workspace: Workspace | None = None
-    _result: Result | None = None
+    result: Result | None = None  # what was reported, once `run` has returned
     _status: int | None = None
     _signal: int | None = None
 
@@ -54,27 +56,27 @@ class Supervisor:
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number, attempt)
         with suppress(asyncio.CancelledError):
             await attempt
-        if self._signal and (not self._result or self._result.outcome == "cancelled"):
+        if self._signal and (not self.result or self.result.outcome == "cancelled"):
             return statuses.of_signal(self._signal)
         return Status.FAILED if self._status is None else self._status
 
     def _signalled(self, number: int, attempt: asyncio.Task[None]) -> None:
         if self._signal is None:
             self._signal = number
-            if self._child:
-                self._child.stop("job_cancelled", hurry=True)
+            if self.child:
+                self.child.stop("job_cancelled", hurry=True)
             else:
                 attempt.cancel()
 
     async def _attempt(self) -> None:
         async with self.gate as child:
-            self._child = child
+            self.child = child
             log.info("Admitted as %s, attempt %d.", child.identity.name, child.identity.attempt)
             root = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SCRATCH_ROOT else "/tmp"
             with tempfile.TemporaryDirectory(
                 prefix="remote-child-", dir=root, ignore_cleanup_errors=True
             ) as scratch:
-                self._result = result = await self._work(child, Path(scratch))
+                self.result = result = await self._work(child, Path(scratch))
                 if self._status is None:
                     self._status = _exit_status(result)
                 log.info("Ended: %s.", ", ".join(filter(None, [result.outcome, result.reason])))
@@ -91,19 +93,13 @@ class Supervisor:
                 try:
                     await first(self._drive(job), child.stopped())
                 finally:
-                    grace = _LEFTOVER_GRACE if self._result else _STOP_GRACE
+                    grace = _LEFTOVER_GRACE if self.result else _STOP_GRACE
                     survivors = await tree.end(lambda: min(grace, child.seconds_to_stop / 2))
 
         code = job.process.returncode if job.process else None
         exit_code = None if code is None else statuses.of_process(code)
-        result = self._result or Result("cancelled", child.stop_reason, exit_code=exit_code)
-        if survivors:
-            ids = ", ".join(str(process.pid) for process in survivors[:20])
-            message = f"Processes {ids} could not be ended. They may belong to another user, through sudo."
-            child.note(message)
-            if result.outcome == "cancelled":  # which would claim that nothing runs any more
-                result = Result("error", "processes_survived", message, exit_code)
-        return await self._save(child, result)
+        result = self.result or Result("cancelled", child.stop_reason, exit_code=exit_code)
+        return await self._save(child, despite_survivors(result, survivors, child))
 
     def _environment(self, child: Child, scratch: Path, side_channel: SideChannel) -> dict[str, str]:
         return scrub(os.environ, self.keep_env) | {
@@ -117,7 +113,7 @@ class Supervisor:
 
     async def _drive(self, job: Job) -> None:
         async def work() -> None:
-            self._result = await self.driver(job)
+            self.result = await self.driver(job)
 
         async def upkeep() -> None:
             await asyncio.gather(
@@ -136,10 +132,10 @@ class Supervisor:
                 await first(work(), upkeep())
         except CannotRun as error:
             log.error("%s", error)
-            self._result, self._status = Result("error", "cannot_run", str(error)), error.status
+            self.result, self._status = Result("error", "cannot_run", str(error)), error.status
         except (RemoteChildError, OSError) as error:
             if not job.child.stop_reason:
-                self._result = Result("error", "worker_failed", str(error))
+                self.result = Result("error", "worker_failed", str(error))
 
     async def _save(self, child: Child, result: Result) -> Result:
         if not self._workspace:
@@ -154,11 +150,28 @@ class Supervisor:
         try:
             await first(self._workspace.save(result), overdue())
         except (RemoteChildError, OSError) as error:
-            message = f"The workspace was not saved: {error}"
-            child.note(message)
-            if result.outcome == "completed":  # which would read as work that changed nothing
-                return replace(result, outcome="error", reason="workspace_failed", summary=message)
+            return despite_lost_work(result, error, child)
         return result
+
+
+def despite_survivors(result: Result, survivors: Sequence[psutil.Process], child: Child) -> Result:
+    """What can still be claimed if some processes could not be ended."""
+    if survivors:
+        ids = ", ".join(str(process.pid) for process in survivors[:20])
+        message = f"Processes {ids} could not be ended. They may belong to another user, through sudo."
+        child.note(message)
+        if result.outcome == "cancelled":  # which would claim that nothing runs any more
+            return Result("error", "processes_survived", message, result.exit_code)
+    return result
+
+
+def despite_lost_work(result: Result, error: Exception, child: Child) -> Result:
+    """What can still be claimed if the workspace was not saved."""
+    message = f"The workspace was not saved: {error}"
+    child.note(message)
+    if result.outcome == "completed":  # which would read as work that changed nothing
+        return replace(result, outcome="error", reason="workspace_failed", summary=message)
+    return result
 
 
 def _exit_status(result: Result) -> int:
