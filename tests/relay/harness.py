@@ -98,7 +98,7 @@ async def linked(url, key, exchange, *, on_reach=None, token=TOKEN, clock=None, 
 
 
 def client():
-    # Loading certificates is most of a client's cost, and everything here is plain http on loopback.
+    # Loading certificates is most of a client's cost, and everything here is on loopback.
     limits = httpx.Limits(max_connections=None)
     return httpx.AsyncClient(trust_env=False, verify=False, timeout=60, limits=limits)
 
