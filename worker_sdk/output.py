@@ -5,16 +5,20 @@ import hashlib
 import os
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
+from remote_child.chunks import IN_FLIGHT
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Leased, Output
 from remote_child.protocol.limits import CHUNK
+from remote_child.protocol.replies import Reply
 from remote_child.protocol.units import format_size
 from remote_child.protocol.values import Blob
 from worker_sdk.channel import Channel
 from worker_sdk.redaction import Redactor
-from worker_sdk.tasks import first
+from worker_sdk.tasks import cancel, first
 
 Echo = Callable[[bytes], object]
 
@@ -70,20 +74,42 @@ class Spool:
         while await self._grown.wait():
             self._grown.clear()
             while self._sent < self._size:
-                piece = self._piece(self._sent)
+                began = self._sent
                 try:
-                    await self._channel.deliver(piece)
+                    await self._burst()
                 except RemoteChildError as refusal:
                     if refusal.code != Code.SEQUENCE_GAP or not self._sent:
                         break  # the report gives the true end, so the parent sees what is missing
-                    self._sent = 0  # the service has lost some, and repeating the rest is harmless
-                    continue
-                self._sent += len(piece.data)
+                    # Later frames can overtake, and are sent again. A gap before the first means that
+                    # the service has lost some, and repeating the rest is harmless.
+                    self._sent = self._sent if self._sent > began else 0
                 if self._size - self._sent < CHUNK and not self._closed:
                     # Real time: this paces the machine, and no rule of the protocol depends on it.
                     await first(asyncio.sleep(_GATHER_SECONDS), self._urgent.wait())
                     self._urgent.clear()
             self.drained.set()
+
+    async def _burst(self) -> None:
+        """Send one frame, and a few behind it while there are full ones, so that round trips overlap."""
+        flights: deque[tuple[int, asyncio.Task[Reply]]] = deque()
+        end = self._sent
+
+        def launch() -> None:
+            nonlocal end
+            piece = self._piece(end)
+            end += len(piece.data)
+            flights.append((end, asyncio.create_task(self._channel.deliver(piece))))
+
+        try:
+            launch()
+            while flights:
+                while len(flights) < IN_FLIGHT and self._size - end >= CHUNK:
+                    launch()
+                await flights[0][1]
+                self._sent = flights.popleft()[0]
+        finally:
+            with suppress(RemoteChildError):  # the first refusal is the one to act on
+                await cancel(*(flight for _, flight in flights))
 
     def _wake(self) -> None:
         self._waking = False

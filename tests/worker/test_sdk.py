@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import sys
 import threading
 
@@ -139,6 +140,18 @@ async def test_what_is_refused_leaves_no_gap_and_a_long_summary_is_not_lost(memo
     assert {file.name: file.verified for file in attempt.artifacts} == {"first": True, "empty": True}
     assert not any(attempt.missing_frames.values())
     assert len(attempt.summary) == 256 and b"x" * 300 in await handle.logs()
+
+
+async def test_output_frames_that_overtake_each_other_arrive_in_order(memory):
+    handle, data, delays = await memory.invite(), os.urandom(3 * MIB), random.Random(1)
+
+    async def shuffle(frame):
+        await asyncio.sleep(delays.uniform(0, 0.02))
+
+    async with memory.admit() as child:
+        memory.on_frame = shuffle
+        child.write(data)
+    assert await handle.logs() == data and (await handle.show()).attempts[0].output.verified
 
 
 async def test_an_unchanged_checkpoint_is_not_sent_again(memory):

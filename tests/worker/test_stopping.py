@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from remote_child.protocol.frames import Report, Start
-from tests.worker.desk import WORKER, printed, running, until
+from tests.worker.desk import WORKER, listening, printed, running, until
 
 # It leaves its parent, its session and its environment behind, ignores SIGTERM and keeps writing.
 RUNAWAY = """
@@ -80,17 +80,18 @@ async def test_a_stopped_command_can_checkpoint_and_its_zero_is_not_passed_on(de
     assert [(file.size, file.verified) for file in info.attempts[0].checkpoints] == [(5, True)]
 
 
-async def test_a_killed_wrapper_reports_nothing_and_takes_its_command_along(desk):
-    child = await desk.invite()
-    worker = await desk.shell("echo $$ ready; sleep 600")
-    pid = (await printed(child, "ready")).split()[0]
-    worker.kill()
-
+async def test_a_killed_wrapper_takes_its_command_along_and_ends_as_uncertain(memory):
     async def gone():
-        return not running(pid)
+        return not running(pid) and not list((memory.folder / "tmp").iterdir())
 
-    await until(gone)
-    assert (await child.show()).state == "running"  # until its silence makes it uncertain
+    async with listening(memory):
+        child = await memory.invite()
+        worker = await memory.shell("echo $$ ready; sleep 600")
+        pid = (await printed(child, "ready")).split()[0]
+        worker.kill()
+        await until(gone)
+        await memory.clock.advance(50)
+        assert (await child.show()).state == "uncertain"
 
 
 async def test_a_signal_ends_a_worker_whose_parent_is_away(desk):
