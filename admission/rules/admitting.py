@@ -47,15 +47,11 @@ def admit(
     """Spend a checked invitation. `token` is None only where the invitation's proof is a secret."""
     child = tx.need(Child, invitation.child)
     try:
-        attempt = _repeated(child, invitation, frame, worker_key, token)
-        if attempt is None:
+        if (attempt := _repeated(child, invitation, frame, worker_key, token)) is None:
             _check_open(tx, child, invitation)
-            claims = _identify(tx, invitation, token)
+            attempt = _begin(tx, child, frame, worker_key, _identify(tx, invitation, token))
     except RemoteChildError as error:
         return refuse(tx, invitation, error)
-    assignment = tx.need(Assignment, child.id)
-    if attempt is None:
-        attempt = _begin(tx, child, assignment, frame, worker_key, claims)
     terms = Terms(
         heartbeat=attempt.interval,
         request=tx.limits.request,
@@ -65,7 +61,7 @@ def admit(
         inbox_room=inbox.room(tx, child),
     )
     checkpoints = {name: kept.blob for earlier in child.earlier for name, kept in earlier.checkpoints.items()}
-    return Admission(child, attempt, assignment.brief, terms, checkpoints, tx.now)
+    return Admission(child, attempt, tx.need(Assignment, child.id).brief, terms, checkpoints, tx.now)
 
 
 def refuse(tx: Tx, invitation: Invitation, error: RemoteChildError) -> Refusal:
@@ -92,11 +88,12 @@ def _repeated(
 
 
 def _check_open(tx: Tx, child: Child, invitation: Invitation) -> None:
-    latest = child.invitation_id == invitation.id
-    if latest and (child.state is State.EXPIRED or (child.expires_at or tx.now + 1) <= tx.now):
+    if child.invitation_id != invitation.id:
+        raise RemoteChildError(Code.INVITATION_REVOKED, why="a later invitation replaced it")
+    if child.state is State.EXPIRED or (child.expires_at and child.expires_at <= tx.now):
         raise RemoteChildError(Code.INVITATION_EXPIRED)
-    if not latest or child.state is not State.INVITED:
-        raise RemoteChildError(Code.INVITATION_REVOKED, why=child.reason if latest else "replaced")
+    if child.state is not State.INVITED:
+        raise RemoteChildError(Code.INVITATION_REVOKED, why=child.reason)
 
 
 def _identify(tx: Tx, invitation: Invitation, token: Verified | None) -> dict[str, str]:
@@ -114,10 +111,9 @@ def _identify(tx: Tx, invitation: Invitation, token: Verified | None) -> dict[st
     return claims
 
 
-def _begin(
-    tx: Tx, child: Child, assignment: Assignment, frame: Admit, worker_key: bytes, claims: dict[str, str]
-) -> Attempt:
+def _begin(tx: Tx, child: Child, frame: Admit, worker_key: bytes, claims: dict[str, str]) -> Attempt:
     lifecycle.move(tx, child, Trigger.ADMIT)
+    assignment = tx.need(Assignment, child.id)
     lease = assignment.lease or tx.limits.lease
     child.session_id = child.session_id or family.new_session(tx)
     child.attempt = Attempt(
@@ -128,7 +124,8 @@ def _begin(
         claims=claims,
         admitted_at=tx.now,
         placement=child.placement,
-        interval=tx.limits.heartbeat,
+        # A renewal counts from when its heartbeat was sent, and the next comes two holds after that.
+        interval=min(tx.limits.heartbeat, lease / 3),
         grace=tx.limits.silence,
         lease=lease,
         max_output=tx.limits.output,

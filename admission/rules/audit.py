@@ -52,6 +52,13 @@ def refuse_stranger(tx: Tx, error: RemoteChildError, operation: str) -> Refusal:
     return Refusal(error.code, error.message, reference, error.retryable)
 
 
+def limit_hit(tx: Tx, about: Child | str, by: str, error: RemoteChildError, operation: str) -> None:
+    """A parent's call met a limit. That call's own transaction was undone, so this needs another."""
+    bearer = presence(tx) if isinstance(about, str) else about
+    _audit(tx, about, bearer.refusals, error, operation, by)
+    tx.save(bearer)
+
+
 def unaudited(error: RemoteChildError) -> Refusal:
     return Refusal(error.code, error.message, retry=error.retryable)
 
@@ -60,22 +67,30 @@ def presence(tx: Tx) -> Presence:
     return tx.get(Presence, "presence") or Presence(id="presence")
 
 
-def allows(tx: Tx, allowance: Allowance) -> bool:
+def allows(tx: Tx, allowance: Allowance, share: float = 1) -> bool:
     """Take one row from an hour's allowance, so that a flood cannot fill the disk."""
     if not 0 <= tx.now - allowance.since < HOUR:
         allowance.since, allowance.used = tx.now, 0
-    if allowance.used >= tx.limits.refusal_rows:
+    if allowance.used >= tx.limits.refusal_rows * share:
         return False
     allowance.used += 1
     return True
 
 
-def _audit(tx: Tx, about: Child | str, allowance: Allowance, error: RemoteChildError, operation: str) -> str:
-    if not allows(tx, allowance):
+def _audit(
+    tx: Tx,
+    about: Child | str,
+    allowance: Allowance,
+    error: RemoteChildError,
+    operation: str,
+    by: str = BY_WORKER,
+) -> str:
+    # "Try again" invites repeats, which must leave room for the refusals that are final.
+    if not allows(tx, allowance, share=0.5 if error.retryable else 1):
         return ""
     reference = short_id("ref_")
     facts = {"operation": operation, "code": error.code, "reference": reference, **error.evidence}
     if allowance.used == tx.limits.refusal_rows:
         facts["last_audited_this_hour"] = True
-    record(tx, about, "limit" if error.code in LIMITS else "refused", BY_WORKER, **facts)
+    record(tx, about, "limit" if error.code in LIMITS else "refused", by, **facts)
     return reference

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from admission.rules import audit
+from admission.rules import audit, deadlines
 from admission.store import Tx
-from admission.store.records import Child, Command
+from admission.store.records import Attempt, Child, Command
 from admission.store.signals import orders_for
 from remote_child.protocol import replies
 from remote_child.protocol.states import State
@@ -45,7 +45,7 @@ def get(tx: Tx, child: Child, number: int) -> Command | None:
     return tx.get(Command, _id(child, number))
 
 
-def undelivered(tx: Tx, child: Child, received: int) -> tuple[replies.Command, ...]:
+def undelivered(tx: Tx, child: Child, attempt: Attempt, received: int) -> tuple[replies.Command, ...]:
     """What a worker that holds everything up to `received` has yet to get, or the first of it."""
     batch: list[replies.Command] = []
     size = 0
@@ -55,10 +55,8 @@ def undelivered(tx: Tx, child: Child, received: int) -> tuple[replies.Command, .
             size += len(command.text.encode())
             if batch and size > _ONE_BEAT:
                 break
-            if command.kind == "stop" and child.attempt and child.attempt.stop:
-                deadline = (
-                    max(child.attempt.stop.at, child.attempt.excused_until) + child.attempt.stop.seconds
-                )
+            if command.kind == "stop":
+                deadline = deadlines.lost_at(attempt)
             seconds = None if deadline is None else max(0, deadline - tx.now)
             batch.append(
                 replies.Command(

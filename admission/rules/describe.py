@@ -18,6 +18,7 @@ from admission.store.records import (
     Kept,
     Letter,
     Parent,
+    Refused,
     Request,
 )
 from remote_child.protocol.values import Blob
@@ -35,7 +36,7 @@ def when(at: float | None) -> datetime | None:
 
 def child_info(tx: Tx, child: Child) -> views.ChildInfo:
     attempt, attempts = child.attempt, child.attempts
-    report, refused = attempt.report if attempt else None, child.last_refusal
+    report = attempt.report if attempt else None
     target = child.placement.target if child.placement else child.launch.on if child.launch else None
     checkpointed = [kept.at for each in attempts for kept in each.checkpoints.values()]
     # A worker cut off from its parent works on until its lease ends.
@@ -79,11 +80,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         usage=attempt.usage if attempt else None,
         requests=[request(child, tx.need(Request, id)) for id in child.asking],
         unread=child.unread,
-        last_refusal=views.Refusal(
-            at=when(refused.at), code=refused.code, reference=refused.reference, evidence=refused.evidence
-        )
-        if refused
-        else None,
+        last_refusal=_refusal(child.last_refusal) if child.last_refusal else None,
         attempts=[_attempt(child, each) for each in attempts],
     )
 
@@ -161,6 +158,12 @@ def parent_info(tx: Tx, parent: Parent) -> views.ParentInfo:
         closed_at=when(parent.closed_at),
         replaced=parent.replaced,
         unfinished=tx.count(Child, f"{family.UNFINISHED} AND family = ?", parent.session_id),
+    )
+
+
+def _refusal(refused: Refused) -> views.Refusal:
+    return views.Refusal(
+        at=when(refused.at), code=refused.code, reference=refused.reference, evidence=refused.evidence
     )
 
 

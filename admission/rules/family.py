@@ -97,13 +97,17 @@ def find(tx: Tx, caller: Caller, name: str, *, deleted: bool = False) -> Child:
 
 
 def directed(tx: Tx, caller: Caller, name: str) -> Child:
-    """A child that the caller may give work to, which one of a closed parent is not."""
     child = find(tx, caller, name)
+    check_directs(tx, caller, child)
+    return child
+
+
+def check_directs(tx: Tx, caller: Caller, child: Child) -> None:
+    """A closed parent's child can still be stopped or deleted, but is given no more work."""
     if open_parent(tx, caller).session_id != child.family:
         raise RemoteChildError(
             Code.PARENT_CLOSED, f"{child.name} belongs to a parent that was replaced. Spawn its task anew."
         )
-    return child
 
 
 def check_room(tx: Tx, family: str) -> None:

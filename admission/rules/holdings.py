@@ -32,13 +32,9 @@ def check_chunk(blob: Blob, index: int, data: bytes | None = None) -> None:
 def reserve(tx: Tx, owner: str, blob: Blob, *, lasting: bool = True) -> Holding:
     """Count a blob against its owner's quota, before any of its bytes are taken."""
     if (holding := held(tx, owner, blob)) is None:
-        others = (
-            [other for other in tx.select(Holding, "owner = ?", owner) if not other.given] if lasting else []
-        )
-        if (
-            sum(other.size for other in others) + blob.size > tx.limits.artifacts
-            or len(others) >= _MOST_BLOBS
-        ):
+        others = tx.select(Holding, "owner = ?", owner) if lasting else []
+        sizes = [blob.size, *(other.size for other in others if not other.given)]
+        if sum(sizes) > tx.limits.artifacts or len(sizes) > _MOST_BLOBS:
             raise RemoteChildError(
                 Code.QUOTA_EXCEEDED,
                 f"{format_size(blob.size)} more would pass the {format_size(tx.limits.artifacts)} "

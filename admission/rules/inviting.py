@@ -153,9 +153,8 @@ def _check(tx: Tx, task: Task) -> None:
     if task.name is not None:
         family.check_name(task.name)
     if task.lease is not None:
-        bounds()["lease"]._replace(low=max(bounds()["lease"].low, tx.limits.silence)).check(
-            "The lease", task.lease
-        )
+        lease = bounds()["lease"]
+        lease._replace(low=max(lease.low, tx.limits.silence)).check("The lease", task.lease)
     brief.policy.check()
     large = brief.inputs.get(TASK_INPUT)
     if not large and not brief.task.strip():

@@ -14,8 +14,8 @@ from remote_child.protocol.replies import Accepted, Attached, Refusal, Reply, Re
 from remote_child.protocol.states import LIVE, State, Trigger
 from remote_child.protocol.values import Blob
 
-# What an attempt that has lost its lease may still hand in.
-_RESULTS = (frames.Output, frames.Put, frames.Artifact, frames.Report)
+# What an attempt that has lost its lease may still hand in: its account of what it did.
+_RESULTS = (frames.Output, frames.Put, frames.Artifact, frames.Acknowledge, frames.Meter)
 
 
 class Arrival(NamedTuple):
@@ -42,22 +42,22 @@ def holder(child: Child, arrival: Arrival) -> Attempt | None:
 
 def check_authority(child: Child, attempt: Attempt, arrival: Arrival) -> None:
     body = arrival.frame.body
-    if child.deleted or attempt is not child.attempt:
+    if child.deleted or attempt is not child.attempt or child.state is State.EXPIRED:
         raise RemoteChildError(Code.FENCED)
     if isinstance(body, frames.Report):
         return
-    if child.state not in LIVE:
-        # Parked frames tell what happened while the service was away, so they are all heard.
-        still_heard = arrival.parked or isinstance(body, _RESULTS)
-        if not (still_heard and (child.state is State.UNCERTAIN or attempt.report)):
-            raise RemoteChildError(Code.FENCED)
+    # Parked frames tell what happened while the service was away, so they are all heard.
+    if child.state not in LIVE and not (arrival.parked or isinstance(body, _RESULTS)):
+        raise RemoteChildError(Code.FENCED)
+    if attempt.report and body.stream and arrival.frame.number > attempt.report.streams.get(body.stream, 0):
+        raise RemoteChildError(Code.FENCED, why="the final report does not list this frame")
     if arrival.frame.epoch != attempt.epoch and not arrival.parked and not isinstance(body, frames.Attach):
         raise RemoteChildError(Code.EPOCH_STALE, wanted=attempt.epoch, received=arrival.frame.epoch)
 
 
-def reply(tx: Tx, child: Child, attempt: Attempt, body: Result) -> Reply:
+def reply(now: float, child: Child, attempt: Attempt, body: Result) -> Reply:
     """Any reply to an attempt also says where that attempt stands now."""
-    stamp = Stamp(attempt.era, tx.now)
+    stamp = Stamp(attempt.era, now)
     if child.deleted or attempt is not child.attempt:
         return Reply(body, "fenced", stamp, "deleted" if child.deleted else "retried")
     if child.state not in LIVE:
@@ -70,12 +70,11 @@ def perform(tx: Tx, id: str, arrival: Arrival, refused: RemoteChildError | None 
     child, frame = tx.need(Child, id), arrival.frame
     operation = type(frame.body).__name__.lower()
     if (attempt := holder(child, arrival)) is None:
-        refusal = audit.refuse(
-            tx, child, RemoteChildError(Code.LEASE_INVALID, attempt=frame.attempt), operation
-        )
+        stranger = RemoteChildError(Code.LEASE_INVALID, attempt=frame.attempt)
+        refusal = audit.refuse(tx, child, stranger, operation)
         tx.save(child)
         return Reply(refusal)
-    result: Result | None = _recorded(attempt, frame)
+    result: Result | None = recorded(attempt, frame)
     if result is None:
         try:
             if refused:
@@ -89,12 +88,13 @@ def perform(tx: Tx, id: str, arrival: Arrival, refused: RemoteChildError | None 
         else:
             result = _carry_out(tx, child, attempt, arrival, operation)
         lifecycle.save(tx, child)
-    return reply(tx, child, attempt, result)
+    return reply(tx.now, child, attempt, result)
 
 
-def _recorded(attempt: Attempt, frame: Leased) -> Accepted | Refusal | None:
+def recorded(attempt: Attempt, frame: Leased) -> Accepted | Refusal | None:
+    """What came of this frame, if it is a repeat of its stream's last."""
     last = attempt.streams.get(frame.body.stream) if frame.body.stream else None
-    return last.result if last and (last.number, last.key) == (frame.number, frame.key) else None
+    return last.result if last and last.key == frame.key else None
 
 
 def _check_order(attempt: Attempt, frame: Leased) -> None:
@@ -114,8 +114,6 @@ def _carry_out(tx: Tx, child: Child, attempt: Attempt, arrival: Arrival, operati
     try:
         result = _apply(tx, child, attempt, arrival)
     except RemoteChildError as error:
-        if error.retryable:
-            raise
         result = audit.refuse(tx, child, error, operation)
     if frame.body.stream and frame.key and not isinstance(result, Attached):
         attempt.streams[frame.body.stream] = Recorded(number=frame.number, key=frame.key, result=result)
@@ -219,4 +217,4 @@ def refuse_unreadable(tx: Tx, id: str, worker_key: bytes, error: RemoteChildErro
         return None
     refusal = audit.refuse(tx, child, error, "unknown")
     tx.save(child)
-    return reply(tx, child, attempt, refusal)
+    return reply(tx.now, child, attempt, refusal)

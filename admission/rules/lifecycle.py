@@ -1,6 +1,6 @@
 """Moving a child through the state table, and all that follows from an ending."""
 
-from admission.rules import audit, commands, inbox, requests
+from admission.rules import audit, commands, deadlines, inbox, requests
 from admission.store import Tx
 from admission.store.records import Attempt, Child, Stop
 from admission.store.signals import LAUNCHES, orders_for
@@ -57,23 +57,5 @@ def lose(tx: Tx, child: Child, attempt: Attempt, by: str, reason: str) -> None:
 
 
 def save(tx: Tx, child: Child) -> None:
-    deadlines = [child.expires_at, *child.pending.values(), *child.asking.values()]
-    if child.attempt and child.state in LIVE:
-        deadlines.append(lost_at(child.attempt))
-        deadlines.append(None if child.attempt.stop else child.attempt.stop_by)
-        deadlines.append(quiet_at(child.attempt) if child.state is State.RUNNING else None)
-    child.due_at = min((deadline for deadline in deadlines if deadline is not None), default=None)
+    child.due_at = deadlines.soonest(child)
     tx.save(child)
-
-
-def quiet_at(attempt: Attempt) -> float:
-    """When silence shows as `disconnected`: past one held heartbeat, and short of the grace."""
-    patience = min(2 * attempt.interval, (attempt.interval + attempt.grace) / 2)
-    return max(attempt.heard_at, attempt.excused_until) + patience
-
-
-def lost_at(attempt: Attempt) -> float:
-    """When the lease is revoked. A worker that was told to stop has its stop deadline, no more or less."""
-    if attempt.stop:
-        return max(attempt.stop.at, attempt.excused_until) + attempt.stop.seconds
-    return max(attempt.heard_at, attempt.excused_until) + attempt.grace

@@ -6,9 +6,10 @@ and, unless it comes by loopback, only while the service's public address is kno
 
 from typing import NamedTuple
 
-from admission.rules import audit, commands, family, lifecycle, requests
+from admission.rules import audit, commands, deadlines, family, lifecycle, requests
 from admission.store import SERVICE, Tx
-from admission.store.records import Attempt, Child, Presence
+from admission.store.records import Assignment, Attempt, Child, Letter, Presence
+from admission.store.signals import orders_for
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Leased, Stamp
 from remote_child.protocol.limits import LEASE_GAIN
@@ -40,9 +41,10 @@ def attach(tx: Tx, child: Child, attempt: Attempt, frame: Leased, stamp: Stamp) 
         raise RemoteChildError(Code.EPOCH_STALE, wanted=attempt.epoch, received=frame.epoch)
     attempt.epoch, attempt.attach_key = attempt.epoch + 1, frame.key
     hear(tx, attempt, stamp)
-    if child.state is State.DISCONNECTED and tx.now < lifecycle.quiet_at(attempt):
+    if child.state is State.DISCONNECTED and tx.now < deadlines.quiet_at(attempt):
         lifecycle.move(tx, child, Trigger.ATTACH)
     audit.record(tx, child, "attached", audit.BY_WORKER, epoch=attempt.epoch)
+    tx.topics.add(orders_for(child.id))  # a heartbeat that is held under the old epoch
     return Attached(attempt.epoch)
 
 
@@ -50,9 +52,9 @@ def anyone_unfinished(tx: Tx) -> bool:
     return bool(tx.select(Child, f"{family.UNFINISHED} LIMIT 1"))
 
 
-def mark_awake(tx: Tx) -> None:
+def mark_awake(tx: Tx, returning: bool) -> None:
     presence = audit.presence(tx)
-    if abs(tx.now - presence.awake_at) > ABSENCE:
+    if returning or abs(tx.now - presence.awake_at) > ABSENCE:
         presence.awake_since = tx.now
     presence.awake_at = tx.now
     tx.save(presence)
@@ -93,6 +95,10 @@ def follow_clock(tx: Tx, era: int, step: float) -> None:
             if attempt.stop:
                 attempt.stop.at = tx.now
         lifecycle.save(tx, child)
+    for letter in tx.select(Letter, "unread_by IS NOT NULL"):
+        if letter.deliveries:
+            letter.claimed_until += step
+            tx.save(letter)
 
 
 def due(tx: Tx) -> list[Due]:
@@ -109,25 +115,34 @@ def sweep(tx: Tx, id: str) -> bool:
     commands.expire(tx, child, now)
     requests.expire(tx, child, now)
     if child.state in WAITING and child.expires_at and child.expires_at <= now:
-        if child.launch and child.state is State.INVITED and child.expires_at <= since:
-            lifecycle.move(tx, child, Trigger.RELAUNCH, "parent_away")
-            audit.record(tx, child, "requeued", audit.BY_SERVICE, reason="parent_away")
-        else:
-            lifecycle.end(tx, child, Trigger.LAPSE, audit.BY_SERVICE, "invitation_expired")
+        _lapse(tx, child, while_away=child.expires_at <= since)
     elif (attempt := child.attempt) and child.state in LIVE:
         attempt.excused_until = max(attempt.excused_until, since)
-        if lifecycle.lost_at(attempt) <= until:
-            lifecycle.lose(
-                tx, child, attempt, audit.BY_SERVICE, "stop_unanswered" if attempt.stop else "silence"
-            )
+        if deadlines.lost_at(attempt) <= until:
+            lifecycle.lose(tx, child, attempt, audit.BY_SERVICE, _why_lost(attempt))
         elif not attempt.stop and attempt.stop_by <= now:
-            limited = attempt.stop_by < attempt.last_lease_ends - tx.limits.stop - 1
+            limited = tx.need(Assignment, child.id).brief.time_limit is not None
             lifecycle.stop(tx, child, audit.BY_SERVICE, "time_limit" if limited else "lease_total")
-        elif child.state is State.RUNNING and lifecycle.quiet_at(attempt) <= until:
+        elif child.state is State.RUNNING and deadlines.quiet_at(attempt) <= until:
             lifecycle.move(tx, child, Trigger.QUIET, "silence")
             audit.record(tx, child, "disconnected", audit.BY_SERVICE)
     lifecycle.save(tx, child)
     return child.due_at is None or child.due_at > now
+
+
+def _lapse(tx: Tx, child: Child, *, while_away: bool) -> None:
+    if while_away and child.launch and child.state is State.INVITED:
+        lifecycle.move(tx, child, Trigger.RELAUNCH, "parent_away")
+        audit.record(tx, child, "requeued", audit.BY_SERVICE, reason="parent_away")
+    else:
+        lifecycle.end(tx, child, Trigger.LAPSE, audit.BY_SERVICE, "invitation_expired")
+
+
+def _why_lost(attempt: Attempt) -> str:
+    if attempt.stop:
+        return "stop_unanswered"
+    # A worker whose lease ran out during the absence was right to stop, and had nobody to tell.
+    return "parent_away" if attempt.lease_until <= attempt.excused_until else "silence"
 
 
 def _listening(tx: Tx, child: Child, presence: Presence) -> tuple[float, float]:

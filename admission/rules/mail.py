@@ -99,11 +99,15 @@ def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -
         raise RemoteChildError(
             Code.ALREADY_RESOLVED, f"{id} was already settled by {cause}. Nothing was changed."
         )
-    if (approved is None) != (request.kind == "question"):
-        verbs = (
-            f"answer {id} TEXT" if request.kind == "question" else f"approve {id}` or `remote-child deny {id}"
+    if request.kind == "question" and approved is not None:
+        raise RemoteChildError(Code.INVALID, f"{id} is a question. Run `remote-child answer {id} TEXT`.")
+    if request.kind == "permission" and approved is None:
+        raise RemoteChildError(
+            Code.INVALID,
+            f"{id} asks permission. Run `remote-child approve {id}` or `remote-child deny {id}`.",
         )
-        raise RemoteChildError(Code.INVALID, f"{id} is a {request.kind}. Run `remote-child {verbs}`.")
+    if approved is not False:
+        family.check_directs(tx, caller, child)
     check_text(text, tx.limits.message)
     if request.kind == "question" and request.options:
         text = _chosen(request, text)

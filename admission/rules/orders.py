@@ -37,6 +37,7 @@ def follow_up(
     child = family.directed(tx, caller, name)
     if child.state is not State.COMPLETED or child.launch is None:
         return _say(tx, caller, child, "follow_up", text, deadline)
+    _check_message(tx, text)
     assignment = tx.need(Assignment, child.id)
     follow_ups = (*assignment.brief.follow_ups, text)
     if len("".join(follow_ups).encode()) > _ALL_FOLLOW_UPS:
@@ -46,7 +47,6 @@ def follow_up(
     assignment.brief = msgspec.structs.replace(assignment.brief, follow_ups=follow_ups)
     tx.save(assignment)
     _requeue(tx, caller, child, "follow_up")
-    _check_message(tx, text)
     command = commands.send(tx, child, "follow_up", text, str(caller))
     child.continued_by = command.number
     lifecycle.save(tx, child)
@@ -110,6 +110,12 @@ def delete(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
         _erase(tx, child)
         audit.record(tx, child, "deleted", str(caller))
     return _saved(tx, child)
+
+
+def audit_limit(tx: Tx, caller: Caller, error: RemoteChildError, call: str, name: str | None) -> None:
+    """Record that a call, about the child `name` if it had one, was turned away at a limit."""
+    about = family.find(tx, caller, name) if name else caller.parent
+    audit.limit_hit(tx, about, str(caller), error, call)
 
 
 def _say(

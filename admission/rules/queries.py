@@ -16,6 +16,7 @@ from remote_child.protocol.values import Count
 
 PageSize = Annotated[int, Meta(ge=1, le=1000)]
 _NEWEST = 2**62
+_STAGES = {"unfinished": ("queued", "active"), "ended": ("ended",), None: ("queued", "active", "ended")}
 
 
 def show(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
@@ -37,13 +38,10 @@ def page(
         return views.Page(children=[], before=None)
     session = session_id or family.session_of(tx, caller)
     # One query a stage, so that each walks its index in order and none passes over the others' rows.
-    stages = {"unfinished": ("queued", "active"), "ended": ("ended",), None: ("queued", "active", "ended")}[
-        only
-    ]
     where = "stage = ? AND family = ? AND number < ? ORDER BY number DESC LIMIT ?"
     found = [
         child
-        for stage in stages
+        for stage in _STAGES[only]
         for child in tx.select(Child, where, stage, session, before or _NEWEST, limit + 1)
     ]
     found.sort(key=lambda child: -child.number)

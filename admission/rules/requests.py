@@ -11,14 +11,15 @@ _AUDITED_SUBJECT = 500
 
 
 def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request) -> bool | None:
-    """Open a request, or return the policy's verdict on it."""
+    """Open a request, or return the verdict on a permission that nobody need be asked for."""
     check_text(asked.subject + (asked.default or ""), tx.limits.message)
-    operation = asked.subject[:_AUDITED_SUBJECT] if asked.kind == "permission" else None
-    if operation is not None and (
-        verdict := tx.need(Assignment, child.id).brief.policy.decide(asked.subject)
-    ):
-        audit.record(tx, child, "resolved", "policy", operation=operation, approved=verdict == "allow")
-        return verdict == "allow"
+    operation = _operation(asked)
+    if asked.kind == "permission":
+        verdict = tx.need(Assignment, child.id).brief.policy.decide(asked.subject)
+        if verdict or not asked.seconds:
+            by = "policy" if verdict else "deadline"
+            audit.record(tx, child, "resolved", by, operation=operation, approved=verdict == "allow")
+            return verdict == "allow"
     inbox.check_room(tx, child)
     request = Request(
         id=short_id("req_"),
@@ -36,13 +37,13 @@ def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request)
     child.asking[request.id] = request.deadline
     number = audit.record(tx, child, "request", audit.BY_WORKER, request=request.id, operation=operation)
     inbox.post(tx, child, request.id, number, "request", request.subject)
+    expire(tx, child, tx.now)  # it may have waited out its deadline while the parent was away
     return None
 
 
 def answer(tx: Tx, child: Child, request: Request, by: str, approved: bool | None, text: str) -> None:
-    _resolve(
-        tx, child, request, Resolution(by="parent", at=tx.now, approved=approved, answer=text or None), by
-    )
+    resolution = Resolution(by="parent", at=tx.now, approved=approved, answer=text or None)
+    _resolve(tx, child, request, resolution, by)
     command = commands.send(tx, child, "answer", text, by)
     command.request, command.answers, command.approved = request.id, request.key, approved
     tx.save(command)
@@ -52,13 +53,8 @@ def lapse(tx: Tx, child: Child, request: Request) -> None:
     """Record what the worker does by itself at the deadline."""
     approved = False if request.kind == "permission" else None
     default = request.default if request.kind == "question" else None
-    _resolve(
-        tx,
-        child,
-        request,
-        Resolution(by="deadline", at=tx.now, approved=approved, answer=default),
-        "deadline",
-    )
+    resolution = Resolution(by="deadline", at=tx.now, approved=approved, answer=default)
+    _resolve(tx, child, request, resolution, "deadline")
     if child.attempt and request.kind == "question" and default is None:
         child.attempt.blocked_on = request.id
 
@@ -79,7 +75,10 @@ def _resolve(tx: Tx, child: Child, request: Request, resolution: Resolution, by:
     tx.save(request)
     child.asking.pop(request.id, None)
     inbox.take_out(tx, child, tx.need(Letter, request.id))
-    operation = request.subject[:_AUDITED_SUBJECT] if request.kind == "permission" else None
-    audit.record(
-        tx, child, "resolved", by, request=request.id, operation=operation, approved=resolution.approved
-    )
+    operation, approved = _operation(request), resolution.approved
+    audit.record(tx, child, "resolved", by, request=request.id, operation=operation, approved=approved)
+
+
+def _operation(request: Request | frames.Request) -> str | None:
+    """The audit says what was approved. A question is a message, which it does not keep."""
+    return request.subject[:_AUDITED_SUBJECT] if request.kind == "permission" else None

@@ -56,6 +56,7 @@ def keep(tx: Tx, child: Child, attempt: Attempt, artifact: frames.Artifact, chec
         holdings.release(tx, child, artifact.blob)
         raise RemoteChildError(Code.HASH_MISMATCH, artifact=artifact.name, sha256=artifact.blob.sha256)
     if artifact.name not in shelf and len(shelf) >= tx.limits.named_artifacts:
+        holdings.release(tx, child, artifact.blob)
         raise RemoteChildError(Code.QUOTA_EXCEEDED, limit="named_artifacts")
     holdings.reserve(tx, child.id, artifact.blob)
     holdings.mark_stored(tx, child.id, artifact.blob)
@@ -73,9 +74,7 @@ def keep(tx: Tx, child: Child, attempt: Attempt, artifact: frames.Artifact, chec
 def finish(tx: Tx, child: Child, attempt: Attempt, report: frames.Report, output: Blob | None) -> None:
     """The first report ends the attempt. A repeat can only confirm output that arrived after it."""
     if attempt.report is None:
-        # A long summary must not cost a child its ending.
-        summary = report.summary if len(report.summary) <= tx.limits.message else _cut(report.summary, tx)
-        attempt.report = msgspec.structs.replace(report, summary=summary)
+        attempt.report = msgspec.structs.replace(report, summary=_cut(report.summary, tx.limits.message))
         # The worker knows only that it was stopped. The service knows why.
         stopped = attempt.stop if report.outcome == "cancelled" else None
         reason = stopped.reason if stopped else report.reason
@@ -84,5 +83,6 @@ def finish(tx: Tx, child: Child, attempt: Attempt, report: frames.Report, output
         attempt.output_verified = True
 
 
-def _cut(summary: str, tx: Tx) -> str:
-    return f"{summary[: tx.limits.message]}\n[cut at {tx.limits.message:,} characters]"
+def _cut(summary: str, limit: int) -> str:
+    """A long summary must not cost a child its ending."""
+    return summary if len(summary) <= limit else f"{summary[:limit]}\n[cut at {limit:,} characters]"

@@ -55,17 +55,20 @@ class Service:
             while True:
                 woken.clear()
                 result = await self.store.read(rule, *args, **kwargs)
-                if (
-                    enough(result)
-                    or self.closing
-                    or not await self.clock.wait(woken, deadline - self.clock.steady())
-                ):
+                if enough(result) or self.closing:
+                    return result
+                if not await self.clock.wait(woken, deadline - self.clock.steady()):
                     return result
 
     def release_waiters(self) -> None:
         """Answer all that is being held, so that the service can stop at once."""
         self.closing = True
         self._operations.release_polls()
+
+
+async def open_store(folder: Path, config: Config, clock: Clock) -> Store:
+    """The store that `config` names."""
+    return SqliteStore(folder / "store.sqlite", config.limits, clock)
 
 
 @asynccontextmanager
@@ -83,7 +86,7 @@ async def open_service(
     """
     clock = clock or Clock()
     async with AsyncExitStack() as stack:
-        store = SqliteStore(folder / "store.sqlite", config.limits, clock)
+        store = await open_store(folder, config, clock)
         stack.push_async_callback(store.close)
         keyring = Keyring(await store.write(SERVICE, stored_keys))
         verifiers = Verifiers(config.issuers, clock, http)

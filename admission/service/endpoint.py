@@ -8,7 +8,7 @@ from admission.store.records import Invitation
 from admission.verifiers import Verifiers
 from remote_child.protocol import VERSIONS
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.frames import Admit, Leased, Stamp, decode_frame, encode
+from remote_child.protocol.frames import Admit, Leased, decode_frame, encode
 from remote_child.protocol.invitation import audience
 from remote_child.protocol.limits import LARGEST_FRAME, Limits
 from remote_child.protocol.replies import Accepted, Admitted, Refusal, Reply
@@ -41,17 +41,18 @@ class Endpoint:
 
     async def _answer(self, opened: Opened, size: int, parked: bool) -> Reply:
         try:
-            if size > self._limits.frame:
-                raise RemoteChildError(Code.FRAME_TOO_LARGE, size=size)
             opened.verify(self._keyring.signing.public)
             frame = decode_frame(opened.frame)
         except RemoteChildError as error:
             return await self._refuse_unreadable(opened, error)
+        oversize = RemoteChildError(Code.FRAME_TOO_LARGE, size=size) if size > self._limits.frame else None
+        if isinstance(frame, Leased):
+            reply = await self._operations.perform(leased.Arrival(frame, opened.worker_key, parked), oversize)
+            return reply or await self._refuse_stranger(RemoteChildError(Code.LEASE_INVALID), "leased")
+        if oversize:
+            return await self._refuse_stranger(oversize, type(frame).__name__.lower())
         if isinstance(frame, Admit):
             return await self._admit(frame, opened.worker_key)
-        if isinstance(frame, Leased):
-            reply = await self._operations.perform(leased.Arrival(frame, opened.worker_key, parked))
-            return reply or await self._refuse_stranger(RemoteChildError(Code.LEASE_INVALID), "leased")
         return Reply(Accepted())
 
     async def _admit(self, frame: Admit, worker_key: bytes) -> Reply:
@@ -71,9 +72,10 @@ class Endpoint:
         result = await self._store.write(
             invitation.root, admitting.admit, invitation, frame, worker_key, token
         )
-        if isinstance(result, Refusal):
-            return Reply(result)
-        child, attempt = result.child, result.attempt
+        return Reply(result) if isinstance(result, Refusal) else self._admitted(frame, result)
+
+    def _admitted(self, frame: Admit, admission: admitting.Admission) -> Reply:
+        child, attempt = admission.child, admission.attempt
         admitted = Admitted(
             version=max(set(frame.versions).intersection(VERSIONS)),
             nonce=frame.nonce,
@@ -87,18 +89,12 @@ class Endpoint:
             ),
             epoch=attempt.epoch,
             lease=self._keyring.lease(child, attempt),
-            lease_seconds=attempt.lease_until - result.now,
-            brief=result.brief,
-            terms=result.terms,
-            checkpoints=result.checkpoints,
+            lease_seconds=attempt.lease_until - admission.now,
+            brief=admission.brief,
+            terms=admission.terms,
+            checkpoints=admission.checkpoints,
         )
-        stop = attempt.stop
-        return Reply(
-            admitted,
-            "stopping" if stop else "live",
-            Stamp(attempt.era, result.now),
-            stop.reason if stop else None,
-        )
+        return leased.reply(admission.now, child, attempt, admitted)
 
     async def _refuse_unreadable(self, opened: Opened, error: RemoteChildError) -> Reply:
         named = error.evidence.get("child_id")

@@ -5,7 +5,7 @@ import hashlib
 
 import msgspec
 
-from admission.rules import commands, holdings, leased
+from admission.rules import audit, commands, holdings, leased
 from admission.rules.leased import Arrival
 from admission.service.keyring import Keyring
 from admission.store import Store, Tx
@@ -16,7 +16,7 @@ from remote_child.clock import Clock
 from remote_child.protocol import frames
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import LARGEST_FRAME, Limits
-from remote_child.protocol.replies import Accepted, Beat, Chunk, Refusal, Reply
+from remote_child.protocol.replies import Beat, Chunk, Refusal, Reply
 from remote_child.protocol.states import State
 from remote_child.protocol.values import Blob
 from remote_child.rates import Buckets
@@ -37,15 +37,15 @@ class Operations:
         self._closing = True
         self._store.signals.wake_all()
 
-    async def perform(self, arrival: Arrival) -> Reply | None:
-        """Answer a frame, or return None if it names no child."""
+    async def perform(self, arrival: Arrival, refused: RemoteChildError | None = None) -> Reply | None:
+        """Answer a frame, which may already be `refused`. Return None if it names no child."""
         if (child := await self._store.read(leased.addressed, arrival.frame.child_id)) is None:
             return None
         id, root, body = child.id, child.root, arrival.frame.body
-        if not arrival.parked and not self._within_rate(arrival):
-            return await self._store.write(
-                root, leased.perform, id, arrival, RemoteChildError(Code.RATE_LIMITED)
-            )
+        if not arrival.parked and not self._within_rate(child, arrival):
+            refused = RemoteChildError(Code.RATE_LIMITED)
+        if refused:
+            return await self._store.write(root, leased.perform, id, arrival, refused)
         if isinstance(body, frames.Heartbeat):
             del child  # thousands of these wait at once
             return await self._heartbeat(root, id, arrival, body)
@@ -60,12 +60,11 @@ class Operations:
             return msgspec.structs.replace(reply, body=Chunk(await self._blobs.get(body.blob, body.index)))
         return reply
 
-    def _within_rate(self, arrival: Arrival) -> bool:
+    def _within_rate(self, child: Child, arrival: Arrival) -> bool:
         # By the key that signed, so nobody can use up another's share; and in two lanes, so that a
         # flood of output cannot cost a child its heartbeat.
         key, body, now = arrival.worker_key, arrival.frame.body, self._clock.steady()
-        only_for_the_audit = isinstance(body, frames.Request) and not body.seconds
-        if body.stream == "messages" and not only_for_the_audit:
+        if _bound_for_inbox(child, arrival):
             return self._messages.take(key, now)
         cost = _CHUNK_COST if isinstance(body, frames.Put | frames.Get | frames.Output) else 1
         return self._frames.take((key, isinstance(body, _VITAL)), now, cost)
@@ -74,22 +73,21 @@ class Operations:
         """What the service itself holds of the bytes that a frame vouches for."""
         if isinstance(body, frames.Artifact):
             holding = await self._store.read(holdings.held, id, body.blob)
-            if (holding and holding.stored) or (
-                (holding or not body.blob.size) and await self._blobs.keep(id, body.blob)
-            ):
+            if holding and holding.stored:
                 return body.blob
-        elif (
-            isinstance(body, frames.Report)
-            and body.output.size == attempt.output_size
-            and not attempt.output_verified
-        ):
-            digest, size = hashlib.sha256(), 0
-            while data := await self._store.read(Tx.output, id, attempt.number, size, LARGEST_FRAME):
-                digest.update(data)
-                size += len(data)
-                await asyncio.sleep(0)
-            return Blob(digest.hexdigest(), size)
+            was_put = holding or not body.blob.size
+            return body.blob if was_put and await self._blobs.keep(id, body.blob) else None
+        if isinstance(body, frames.Report) and not attempt.output_verified:
+            return await self._hash_output(id, attempt) if body.output.size == attempt.output_size else None
         return None
+
+    async def _hash_output(self, id: str, attempt: Attempt) -> Blob:
+        digest, size = hashlib.sha256(), 0
+        while data := await self._store.read(Tx.output, id, attempt.number, size, LARGEST_FRAME):
+            digest.update(data)
+            size += len(data)
+            await asyncio.sleep(0)  # a read need not yield, and this may be gigabytes
+        return Blob(digest.hexdigest(), size)
 
     async def _heartbeat(self, root: str, id: str, arrival: Arrival, beat: frames.Heartbeat) -> Reply:
         """Credit the heartbeat, then hold it until there is something to say or an interval has passed."""
@@ -121,21 +119,30 @@ class Operations:
         """The answer to a held heartbeat, or how much longer it may be held."""
         child = tx.need(Child, id)
         attempt = child.attempts[arrival.frame.attempt - 1]
-        standing = leased.reply(tx, child, attempt, Accepted()).standing
-        if standing == "fenced":
-            return leased.reply(
-                tx, child, attempt, Refusal(Code.FENCED, RemoteChildError(Code.FENCED).message)
-            )
-        batch = commands.undelivered(tx, child, beat.received)
+        try:
+            leased.check_authority(child, attempt, arrival)
+        except RemoteChildError as error:
+            return leased.reply(tx.now, child, attempt, audit.unaudited(error))
+        batch = commands.undelivered(tx, child, attempt, beat.received)
         attach = child.state is State.DISCONNECTED
-        urgent = batch or attach or (standing == "stopping" and not beat.stopping)
+        urgent = batch or attach or (attempt.stop and not beat.stopping)
         if not urgent and attempt.interval - waited > 0.01:
             return attempt.interval - waited
         # Counted from when the heartbeat came, but never more than a lease if the clock has stepped since.
         seconds = min(attempt.lease, attempt.lease_until - heard_at)
-        return leased.reply(
-            tx, child, attempt, Beat(self._keyring.lease(child, attempt), seconds, batch, attach)
-        )
+        renewed = Beat(self._keyring.lease(child, attempt), seconds, batch, attach)
+        return leased.reply(tx.now, child, attempt, renewed)
+
+
+def _bound_for_inbox(child: Child, arrival: Arrival) -> bool:
+    """A repeat is not, and nor is a permission that the worker has settled and sends for the audit."""
+    body, attempt = arrival.frame.body, leased.holder(child, arrival)
+    settled = isinstance(body, frames.Request) and body.kind == "permission" and not body.seconds
+    return (
+        body.stream == "messages"
+        and not settled
+        and not (attempt and leased.recorded(attempt, arrival.frame))
+    )
 
 
 def _authorised(child: Child, arrival: Arrival) -> Attempt | None:

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Concatenate, NamedTuple
 
 from admission.rules import audit, liveness, retention
 from admission.service.route import Route
-from admission.store import EVERYONE, SERVICE, Store, Tx
+from admission.store import EVERYONE, SERVICE, P, Store, T, Tx
 from admission.store.blobs import Blobs
+from admission.store.records import Presence
 from remote_child.clock import Clock
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import HOUR, MINUTE
@@ -16,12 +18,22 @@ log = logging.getLogger(__name__)
 
 TICK = 1.0
 _STEP = 2.0  # a wall clock that drifts this far from the steady one between marks has been set
+_PROBE_EVERY = 10.0
+
+
+class _Look(NamedTuple):
+    presence: Presence
+    now: float
+    skew: float  # the store's time less the steady time
+    busy: bool
 
 
 class Upkeep:
     def __init__(self, store: Store, blobs: Blobs, route: Route, clock: Clock) -> None:
         self._store, self._blobs, self._route, self._clock = store, blobs, route, clock
-        self._last: tuple[int, float] | None = None  # the era, and the store's time less the steady time
+        self._last: _Look | None = None
+        self._returning = True  # from a restart or a failing store, however brief
+        self._probed_at = clock.steady()
 
     async def run(self) -> None:
         # Apart, so that a slow probe or a long sweep is not taken for an absence.
@@ -31,28 +43,24 @@ class Upkeep:
             chores.create_task(self._every(HOUR, self.forget, first=MINUTE))
 
     async def mark(self) -> None:
-        era, skew, busy = await self._store.read(self._look)
-        if self._last and self._last[0] == era and abs(skew - self._last[1]) > _STEP:
-            await self._store.write(EVERYONE, liveness.follow_clock, era, skew - self._last[1])
-            era += 1
-        elif busy:  # an idle service leaves the disk alone
-            await self._store.write(SERVICE, self._mark, skew)
-        self._last = era, skew
+        look = await self._store.read(self._look)
+        if abs(step := self._step(look)) > _STEP:
+            await self._write(EVERYONE, liveness.follow_clock, look.presence.era, step)
+            look = await self._store.read(self._look)
+        elif look.busy:  # an idle service leaves the disk alone
+            await self._write(SERVICE, self._mark, look.skew, self._returning)
+            self._returning = False
+        self._last = look
 
     async def sweep(self) -> None:
-        while True:
-            due, cut_off = await self._store.read(_due)
-            doubted, self._route.doubted = self._route.doubted, False
-            if cut_off or doubted or not all(child.nearby for child in due):
-                # Silence is held against a worker only once a frame has come back by the way it would use.
-                problem = await self._route.probe()
-                if problem is None and self._route.link_problem():
-                    due = [child for child in due if child.nearby]  # its report may be parked
-                else:
-                    await self._store.write(SERVICE, liveness.mark_reach, problem)
-            settled = await asyncio.gather(
-                *(self._store.write(each.root, liveness.sweep, each.id) for each in due)
-            )
+        while not self._returning:
+            look, due = await self._store.read(lambda tx: (self._look(tx), liveness.due(tx)))
+            if self._needs_probe(look, due):
+                self._route.doubted, self._probed_at = False, self._clock.steady()
+                # A relay may answer while reports that would end the silence are still parked there.
+                problem = self._route.link_problem() or await self._route.probe()
+                await self._write(SERVICE, liveness.mark_reach, problem)
+            settled = await asyncio.gather(*(self._write(each.root, liveness.sweep, each.id) for each in due))
             if not any(settled):
                 return
 
@@ -61,12 +69,37 @@ class Upkeep:
             pass
         await self._blobs.collect(lambda digest: self._store.read(retention.is_held, digest))
 
-    def _look(self, tx: Tx) -> tuple[int, float, bool]:
-        return audit.presence(tx).era, tx.now - self._clock.steady(), liveness.anyone_unfinished(tx)
+    def _look(self, tx: Tx) -> _Look:
+        return _Look(
+            audit.presence(tx), tx.now, tx.now - self._clock.steady(), liveness.anyone_unfinished(tx)
+        )
 
-    def _mark(self, tx: Tx, skew: float) -> None:
+    def _step(self, look: _Look) -> float:
+        if self._last is None:
+            # While the service was down, a step forward looks like absence. Only a step back can be seen.
+            return min(0, look.now - look.presence.awake_at)
+        return look.skew - self._last.skew if look.presence.era == self._last.presence.era else 0
+
+    def _mark(self, tx: Tx, skew: float, returning: bool) -> None:
         if abs(tx.now - self._clock.steady() - skew) <= _STEP:
-            liveness.mark_awake(tx)
+            liveness.mark_awake(tx, returning)
+
+    def _needs_probe(self, look: _Look, due: list[liveness.Due]) -> bool:
+        # Silence is held against a worker only once a frame has come back by the way that it would use.
+        if self._route.doubted or not all(child.nearby for child in due):
+            return True
+        # An outage that is over when a deadline comes must have been seen, or it would be the child's fault.
+        stale = self._route.public is not None and self._clock.steady() - self._probed_at >= _PROBE_EVERY
+        return look.busy and (stale or look.presence.reached_since is None)
+
+    async def _write(
+        self, scope: str, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        try:
+            return await self._store.write(scope, rule, *args, **kwargs)
+        except RemoteChildError:
+            self._returning = True  # heartbeats may be failing too
+            raise
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]], first: float) -> None:
         await self._clock.sleep(first)
@@ -78,7 +111,3 @@ class Upkeep:
             except Exception:
                 log.exception("Upkeep failed, and will try again")
             await self._clock.sleep(seconds)
-
-
-def _due(tx: Tx) -> tuple[list[liveness.Due], bool]:
-    return liveness.due(tx), audit.presence(tx).reached_since is None and liveness.anyone_unfinished(tx)
