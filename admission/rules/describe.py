@@ -3,8 +3,6 @@
 from datetime import UTC, datetime
 from typing import overload
 
-import msgspec
-
 from admission import views
 from admission.rules import family, inbox
 from admission.rules.health import diagnose
@@ -56,7 +54,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         invitation_id=child.invitation_id,
         number=child.number,
         depth=child.depth,
-        runtime="local" if target == LOCAL else "remote",
+        runtime="local" if (child.placement.kind if child.placement else target) == LOCAL else "remote",
         title=child.title,
         state=child.state,
         reason=child.reason,
@@ -67,7 +65,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         attempt=len(attempts),
         epoch=attempts[-1].epoch if attempts else 0,
         target=target,
-        placement=msgspec.to_builtins(child.placement),
+        placement=child.placement.shown() if child.placement else None,
         created_at=when(child.created_at),
         changed_at=when(child.changed_at),
         expires_at=when(child.expires_at),
