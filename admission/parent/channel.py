@@ -66,9 +66,10 @@ class Channel(ABC):
             headers["Parent-Session"] = self.session_id
         pause, first_failure = 0.05, None
         while True:
+            token = self.token
             try:
                 answer = await self._post(
-                    f"/v1/{name}", body, {**headers, "Authorization": f"Bearer {self.token}"}
+                    f"/v1/{name}", body, {**headers, "Authorization": f"Bearer {token}"}
                 )
                 if answer.status == 200:
                     return answer
@@ -79,7 +80,6 @@ class Channel(ABC):
                 )
                 lost = True
             first_failure = first_failure or time.monotonic()
-            token = self.token
             if lost or error.code == Code.UNAUTHORIZED:
                 await self._reconnect()  # a restarted service has a new secret
             passing = lost or token != self.token or (error.retryable and error.code != Code.STORE_FULL)

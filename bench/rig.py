@@ -1,0 +1,52 @@
+"""What the benchmarks share: a real service on a temporary state folder, and a way to print figures."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from admission.testing import StandInGitHub
+from remote_child.protocol.units import MIB
+from tests.laptop import Laptop
+
+
+@contextmanager
+def machine(config=""):
+    with TemporaryDirectory() as folder, StandInGitHub() as github, Laptop(Path(folder), github) as laptop:
+        laptop.configure(config)
+        yield laptop
+
+
+def memory(pid):
+    """Resident MiB of a process and all that it started."""
+    process = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / MIB
+
+
+def need(program):
+    return shutil.which(program) or sys.exit(f"{program} is not on PATH. conda-forge has it.")
+
+
+def enter_loopback_namespace():
+    """Start again with no network but loopback, where the system allows it, so that no peer can call home."""
+    unshare = ["unshare", "--map-root-user", "--net"]
+    if os.environ.get("BENCH_ISOLATED") or not (shutil.which("unshare") and shutil.which("ip")):
+        return
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
+        again = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", *sys.orig_argv]
+        os.execvpe("unshare", [*unshare, *again], {**os.environ, "BENCH_ISOLATED": "1"})
+
+
+def show(figures, as_json):
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    else:
+        width = max(map(len, figures))
+        for name, value in figures.items():
+            print(f"{name:<{width}}  {f'{value:,.3f}' if isinstance(value, float) else value}")
