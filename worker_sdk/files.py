@@ -1,19 +1,22 @@
 """Artifacts and checkpoints: copied aside at once, then put chunk by chunk and named."""
 
 import asyncio
+import hashlib
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 from remote_child import chunks
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Artifact, Checkpoint, Get, Put
 from remote_child.protocol.replies import Chunk
-from remote_child.protocol.units import format_size
+from remote_child.protocol.units import MIB, format_size
 from remote_child.protocol.values import ARTIFACT_NAME, Blob
-from worker_sdk.channel import Channel, new_key
+from worker_sdk.channel import Channel
 from worker_sdk.streams import Entry, OrderedStream
 
 
@@ -21,10 +24,10 @@ class _Upload(Entry):
     body: Artifact
 
     def __init__(
-        self, body: Artifact, copy: Path, channel: Channel, done: Callable[["_Upload"], None]
+        self, body: Artifact, copy: IO[bytes], channel: Channel, done: Callable[["_Upload"], None]
     ) -> None:
         super().__init__(body)
-        self._copy, self._channel, self._done = copy, channel, done
+        self.copy, self._channel, self._done = copy, channel, done
         self.needs_chunks = True
         self.awaited = True
 
@@ -36,19 +39,19 @@ class _Upload(Entry):
             await chunks.each_chunk(self.body.blob, lambda index: self._channel.deliver(self._put(index)))
 
     def conclude(self) -> None:
-        self._copy.unlink()
+        self.copy.close()
         self._done(self)
         super().conclude()
 
     def _put(self, index: int) -> Put:
-        with self._copy.open("rb") as file:
-            return Put(self.body.blob, index, chunks.read_chunk(file, index))
+        if self.copy.closed:
+            raise FileNotFoundError("it was delivered while it was being parked")
+        return Put(self.body.blob, index, chunks.read_chunk(self.copy, index))
 
 
 class Files:
     def __init__(self, channel: Channel, note: Callable[[str], None]) -> None:
         self._channel, self._note = channel, note
-        self._folder = Path(tempfile.mkdtemp(prefix="remote-child-"))
         self._recorded: dict[tuple[type[Artifact], str], Blob] = {}
         self._uploads: list[_Upload] = []
         self.stream = OrderedStream(channel)
@@ -60,8 +63,7 @@ class Files:
                 f"{name!r:.120} cannot name an artifact. Use up to 100 letters, digits, '.', '_' and '-', "
                 "starting with a letter or a digit.",
             )
-        copy = self._folder / new_key()
-        blob = await asyncio.to_thread(_snapshot, source, copy, self._channel.terms.artifacts)
+        copy, blob = await asyncio.to_thread(_snapshot, source, self._channel.terms.artifacts)
         upload = _Upload(kind(name, blob), copy, self._channel, self._concluded)
         self._drop_superseded(upload.body)
         upload.needs_chunks = bool(self._uploads) or self._recorded.get((kind, name)) != blob
@@ -80,12 +82,9 @@ class Files:
         await chunks.download(blob, get, path)
 
     async def read(self, blob: Blob) -> bytes:
-        path = self._folder / new_key()
-        await self.fetch(blob, path)
-        try:
+        with tempfile.TemporaryDirectory() as folder:
+            await self.fetch(blob, path := Path(folder, "download"))
             return await asyncio.to_thread(path.read_bytes)
-        finally:
-            path.unlink()
 
     def listed(self, kind: type[Artifact | Checkpoint]) -> dict[str, Blob]:
         """The newest of each name, whether it has arrived or still waits."""
@@ -93,7 +92,8 @@ class Files:
         return {name: blob for (its_kind, name), blob in newest.items() if its_kind is kind}
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for upload in self._uploads:
+            upload.copy.close()
 
     def _drop_superseded(self, newer: Artifact) -> None:
         """While the parent is away, only the newest of a name is worth its disk. The first is under way."""
@@ -110,7 +110,8 @@ class Files:
             self._note(f"{upload.body.name} was not kept. {upload.refusal}")
 
 
-def _snapshot(source: bytes | Path, copy: Path, limit: int) -> Blob:
+def _snapshot(source: bytes | Path, limit: int) -> tuple[IO[bytes], Blob]:
+    """A copy that cannot change under its hash. It has no name, so a killed worker leaves none behind."""
     try:
         size = source.stat().st_size if isinstance(source, Path) else len(source)
         if size > limit:
@@ -119,15 +120,20 @@ def _snapshot(source: bytes | Path, copy: Path, limit: int) -> Blob:
                 f"The file has {format_size(size)} and the limit is {format_size(limit)}. "
                 "Make it smaller, or raise limits.artifacts in the parent's config.toml.",
             )
-        if not isinstance(source, Path):
-            copy.write_bytes(source)
-        elif source.is_file():
-            shutil.copyfile(source, copy)
-        else:
+        if isinstance(source, Path) and not source.is_file():
             raise RemoteChildError(Code.INVALID, f"{source} is not a file. Pack a folder with tar first.")
-        return chunks.measure(copy)
+        with (
+            ExitStack() as on_failure,
+            source.open("rb") if isinstance(source, Path) else BytesIO(source) as file,
+        ):
+            copy, digest = on_failure.enter_context(tempfile.TemporaryFile()), hashlib.sha256()
+            while piece := file.read(MIB):
+                digest.update(piece)
+                copy.write(piece)
+            copy.flush()
+            on_failure.pop_all()
+        return copy, Blob(digest.hexdigest(), copy.tell())
     except OSError as error:
-        copy.unlink(missing_ok=True)
         raise RemoteChildError(
             Code.INVALID, f"The file cannot be copied: {error}. Check its path, and the free disk space."
         ) from None
