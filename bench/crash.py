@@ -52,7 +52,9 @@ class Victim:
 
     def __init__(self, home):
         self._home, self._forks = home, multiprocessing.get_context("forkserver")
-        self._forks.set_forkserver_preload(["bench.crash", "jwt.algorithms", "authlib.oidc.discovery"])
+        self._forks.set_forkserver_preload(
+            ["bench.admissions", "admission.server.run", "jwt.algorithms", "authlib.oidc.discovery"]
+        )
 
     async def start(self):
         hear, ready = self._forks.Pipe(duplex=False)
