@@ -1,0 +1,65 @@
+"""What both modes do around an attempt: ask for admission, and tell the job what came of it."""
+
+import logging
+import os
+from pathlib import Path
+
+from actions import runner
+from actions.inputs import Inputs
+from worker_sdk.child import Child
+from worker_sdk.ending import Result
+from worker_sdk.gate import Gate, admit
+from worker_sdk.output import Echo
+
+
+def seek(inputs: Inputs, *, stop_seconds: float = 0, echo: Echo | None = None) -> Gate:
+    log = logging.getLogger("worker_sdk")
+    log.addHandler(runner.JobLog())
+    log.setLevel(logging.INFO)
+    return admit(
+        inputs.invitation,
+        trust=inputs.trust,
+        give_up=inputs.give_up,
+        secrets=[os.environ.get(name, "") for name in inputs.secret_env],
+        stop_seconds=stop_seconds,
+        echo=echo,
+        interrupt=False,
+    )
+
+
+def publish(child: Child, home: Path, state: str, **more: str) -> Path:
+    """Set the step's outputs. The task goes in the file returned, because an output would be printed."""
+    identity, task_file = child.identity, home / "task"
+    task_file.write_bytes(child.task_bytes)
+    runner.set_outputs(
+        {
+            "name": identity.name,
+            "child-id": identity.child_id,
+            "session-id": identity.session_id,
+            "parent-session-id": identity.parent_session_id,
+            "attempt": str(identity.attempt),
+            "state": state,
+            "task-file": str(task_file),
+            **more,
+        }
+    )
+    runner.summarize(
+        f"{identity.name} ({state})",
+        {
+            "Child": identity.child_id,
+            "Attempt": str(identity.attempt),
+            "On the parent's machine": f"remote-child show {identity.name}",
+        },
+    )
+    return task_file
+
+
+def publish_end(child: Child, home: Path, result: Result) -> None:
+    publish(child, home, result.outcome)
+    if result.outcome != "completed":
+        # Not the result's summary, which may be the agent's own words.
+        name, level = child.identity.name, "error" if result.outcome == "error" else "notice"
+        runner.annotate(
+            level,
+            f"{name} ended as {result.outcome} ({result.reason}). `remote-child show {name}` says more.",
+        )

@@ -1,0 +1,152 @@
+"""Holds the child behind a gate: it keeps the lease and the checkpoints going until the finish step calls."""
+
+import asyncio
+import fcntl
+import os
+import shlex
+import shutil
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from actions import attempt, runner
+from actions.failures import annotated
+from actions.gate import SIGNALS
+from actions.handover import Handover
+from actions.inputs import Inputs
+from actions.install import command_beside
+from actions.later_steps import LaterSteps, with_descendants
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import MINUTE
+from worker_sdk.child import Child
+from worker_sdk.ending import Result
+from worker_sdk.tasks import first
+from worker_sdk.workspace import workspace
+from worker_sdk.wrapper.driver import Job
+from worker_sdk.wrapper.environment import path_with_subcommands
+from worker_sdk.wrapper.processes import end_processes
+from worker_sdk.wrapper.subcommands import SOCKET_VARIABLE
+from worker_sdk.wrapper.supervisor import Supervisor, despite_lost_work, despite_survivors
+
+# GitHub gives a cancelled run this long to end. Asking for it also tells the parent to cancel the run.
+STOP_SECONDS = 5 * MINUTE
+_TIME_FOR_A_CANCEL = 3  # which is the better way to end a step: the run then shows as cancelled
+_GRACE = 3
+_ABANDONED = "The job ended with no finish step, or the process that held the child was told to end."
+
+
+def main(home: Path) -> None:
+    handover = Handover(home)
+    with annotated(), handover.lock.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        holder = Holder(handover, tell=int(sys.argv[-1]))
+        supervisor = Supervisor(attempt.seek(Inputs.read(), stop_seconds=STOP_SECONDS), holder.drive)
+        status = asyncio.run(supervisor.run())
+        if supervisor.child and (result := supervisor.result):
+            handover.state.write_text(result.outcome)
+            if not holder.opened:
+                attempt.publish_end(supervisor.child, home, result)
+        sys.exit(status)
+
+
+class Holder:
+    def __init__(self, handover: Handover, tell: int) -> None:
+        self._handover, self._tell = handover, tell
+        self._over = asyncio.Event()
+        self._status: str | None = None  # the job's, once the finish step has given it
+        self._summary = ""
+        self.opened = False
+
+    async def drive(self, job: Job) -> Result:
+        holding = asyncio.create_task(self._hold(job))
+        # A stop cancels a driver, but behind an open gate only the finish step knows that the work is over.
+        with suppress(asyncio.CancelledError):
+            await asyncio.shield(holding)
+        if not self.opened:
+            holding.cancel()
+        return await holding
+
+    async def _hold(self, job: Job) -> Result:
+        child = job.child
+        steps = LaterSteps((SOCKET_VARIABLE, job.env[SOCKET_VARIABLE]))
+
+        async def finish(status: str, summary: str, pid: int) -> int:
+            steps.spare(pid)
+            if not self._over.is_set():
+                self._status, self._summary = status, summary
+                self._over.set()
+            return os.getpid()
+
+        job.side_channel.handlers["finish"] = finish
+        async with AsyncExitStack() as saving:
+            folder = await saving.enter_async_context(workspace(child))
+            if child.stop_reason:
+                return Result("cancelled", child.stop_reason)
+            self._open(job, folder)
+            await first(self._over.wait(), steps.over(), _interrupt_on_stop(child, steps))
+            survivors = await end_processes(steps.find, lambda: min(_GRACE, child.seconds_to_stop / 2))
+            result = despite_survivors(self._result(child), survivors, child)
+            try:
+                await saving.aclose()
+            except (RemoteChildError, OSError) as error:
+                return despite_lost_work(result, error, child)
+            return result
+
+    def _open(self, job: Job, folder: Path) -> None:
+        def abandon() -> None:
+            self._over.set()
+            job.child.stop("job_cancelled", hurry=True)
+
+        for number in SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, abandon)
+        home = self._handover.home
+        self._handover.socket.symlink_to(job.side_channel.path)
+        task_file = attempt.publish(job.child, home, "running", folder=str(folder))
+        shared = ("REMOTE_CHILD_ID", "REMOTE_CHILD_NAME", "REMOTE_CHILD_ATTEMPT", SOCKET_VARIABLE)
+        worker = shutil.which("remote-child-worker", path=path_with_subcommands({"PATH": ""}, home))
+        runner.export(
+            {name: job.env[name] for name in shared}
+            | {
+                "REMOTE_CHILD_TASK_FILE": str(task_file),
+                "REMOTE_CHILD_WORKER": str(worker),
+                "REMOTE_CHILD_FINISH": str(_write_finish(home)),
+            }
+        )
+        # The runner would wait for the step's streams to close.
+        with self._handover.log.open("wb") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        os.write(self._tell, b"!")
+        self.opened = True
+
+    def _result(self, child: Child) -> Result:
+        if self._status is None:  # and so later steps may be running still
+            return Result("error", "gate_abandoned", _ABANDONED)
+        if child.stop_reason or self._status == "cancelled":
+            return Result("cancelled", child.stop_reason or "job_cancelled", self._summary)
+        if self._status == "failure":
+            return Result("error", "step_failed", self._summary or "A step of the job failed. See its log.")
+        return Result("completed", summary=self._summary)
+
+
+async def _interrupt_on_stop(child: Child, steps: LaterSteps) -> None:
+    """No cancel comes from a parent that is away, or that has no right to send one.
+
+    Ending the running step fails it, which brings most jobs to their finish step. Steps begun since are left
+    alone, because they are the job's clean-up.
+    """
+    await child.stopped()
+    running = await steps.running()
+    await asyncio.sleep(_TIME_FOR_A_CANCEL)
+    await end_processes(lambda: with_descendants(running), lambda: _GRACE)
+    await asyncio.Event().wait()
+
+
+def _write_finish(home: Path) -> Path:
+    program = home / "finish"
+    # Without the mark, which would make it one of the processes to be ended.
+    program.write_text(
+        f"#!/bin/sh\nunset {SOCKET_VARIABLE}\nexec {shlex.join(command_beside('report', home))}\n"
+    )
+    program.chmod(0o700)
+    return program

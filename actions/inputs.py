@@ -1,0 +1,78 @@
+"""The action's inputs. GitHub checks none of them, not even that a required one is there."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from actions.failures import MisusedInput
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import parse_duration
+
+
+@dataclass(frozen=True)
+class Inputs:
+    trust: str
+    run: str
+    acp: bool
+    invitation: str
+    echo: bool
+    give_up: float
+    keep_tokens: bool
+    keep_env: list[str]
+    secret_env: list[str]
+
+    @classmethod
+    def read(cls) -> Self:
+        inputs = cls(
+            trust=_text("trust") or os.environ.get("REMOTE_CHILD_TRUST", ""),
+            run=_text("run"),
+            acp=_flag("acp"),
+            invitation=_text("invitation") or os.environ.get("REMOTE_CHILD_INVITATION") or _from_event(),
+            echo=_flag("echo"),
+            give_up=_duration("give-up", "15m"),
+            keep_tokens=_flag("keep-tokens"),
+            keep_env=_names("keep-env"),
+            secret_env=_names("secret-env"),
+        )
+        if inputs.acp and not inputs.run:
+            raise MisusedInput(
+                "`acp` needs the command that starts the agent.", "with:\n  acp: true\n  run: opencode acp"
+            )
+        if not inputs.invitation:
+            raise MisusedInput(
+                "This run has no invitation. Start it with `remote-child spawn`, and declare the input.",
+                "on:\n  workflow_dispatch:\n    inputs:\n      invitation:\n        required: true",
+            )
+        return inputs
+
+
+def _text(name: str) -> str:
+    return os.environ.get("REMOTE_CHILD_INPUT_" + name.upper().replace("-", "_"), "").strip()
+
+
+def _flag(name: str) -> bool:
+    value = _text(name).lower()
+    if value not in ("true", "false", ""):
+        raise MisusedInput(f"`{name}` is true or false, not {value!r:.40}.", f"with:\n  {name}: true")
+    return value == "true"
+
+
+def _duration(name: str, default: str) -> float:
+    try:
+        return parse_duration(_text(name) or default)
+    except RemoteChildError as error:
+        raise MisusedInput(f"`{name}`: {error.message}", f"with:\n  {name}: {default}") from None
+
+
+def _names(name: str) -> list[str]:
+    return _text(name).replace(",", " ").split()
+
+
+def _from_event() -> str:
+    """Read here, because the runner prints all that a workflow puts in `with` or `env`."""
+    path = os.environ.get("GITHUB_EVENT_PATH")
+    event = json.loads(Path(path).read_bytes()) if path else {}
+    given = event.get("inputs") or event.get("client_payload") or {}
+    return str(given.get("invitation") or "").strip()

@@ -1,0 +1,102 @@
+"""Set the worker up outside the checkout, and hand the step over to it.
+
+This runs before any requirement is there, so all that it imports is of the standard library or ours.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from actions import runner
+from actions.failures import annotated
+from actions.inputs import Inputs
+from remote_child.protocol.errors import Code, RemoteChildError
+
+SOURCE = Path(__file__).parents[1]
+PACKAGES = ("actions", "remote_child", "worker_sdk")
+
+_PIP_INSTALL = (
+    *("-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"),
+    *("--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile", "--progress-bar=off"),
+)
+# The job's index, proxy and certificates hold for us too. Its rules for its own packages do not.
+_PIP_OVERRIDES = {
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_CONSTRAINT": os.devnull,
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
+_MOST_PIPS = 4
+_LINES_OF_PIP = 12
+
+
+def main() -> None:
+    with annotated():
+        inputs = Inputs.read()
+        runner.mask(inputs.invitation)
+        home = Path(tempfile.mkdtemp(prefix="remote-child-", dir=os.environ.get("RUNNER_TEMP") or None))
+        folders = _install(home, SOURCE / "actions" / f"requirements{'-acp' if inputs.acp else ''}.txt")
+        program = _command([str(folder) for folder in folders], "supervise" if inputs.run else "gate", home)
+        os.execv(program[0], program)
+
+
+def command_beside(module: str, home: Path) -> list[str]:
+    """The same as `_command`, for a process that already runs from `home`."""
+    return _command([entry for entry in sys.path if Path(entry).parent == home], module, home)
+
+
+def _command(folders: list[str], module: str, home: Path) -> list[str]:
+    """Runs one of our modules, out of reach of the job's PYTHONPATH, site packages and working folder."""
+    code = (
+        f"import sys, pathlib; sys.path += {folders!r}; "
+        f"from actions.{module} import main; main(pathlib.Path(sys.argv[1]))"
+    )
+    return [sys.executable, "-ISc", code, str(home)]
+
+
+def _install(home: Path, lock: Path) -> list[Path]:
+    """The folders to import from. pip takes one package at a time, so several pips share the list."""
+    shares = _shares(lock.read_text(encoding="utf-8"), min(max(os.cpu_count() or 1, 2), _MOST_PIPS))
+    targets = [home / f"packages-{number}" for number in range(len(shares))]
+    with ExitStack() as stack:
+        pips = [_start_pip(stack, share, target) for share, target in zip(shares, targets, strict=True)]
+        # A copy, because the action may lie in the checkout, which the workspace and the agent will change.
+        for package in PACKAGES:
+            shutil.copytree(
+                SOURCE / package, home / "source" / package, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        for pip, target in zip(pips, targets, strict=True):
+            if pip.wait():
+                said = target.with_suffix(".log").read_text(errors="replace").splitlines()[-_LINES_OF_PIP:]
+                raise RemoteChildError(
+                    Code.INVALID,
+                    "pip could not install the worker's requirements. If this runner needs another index, "
+                    "name it:\n\nenv:\n  PIP_INDEX_URL: https://INDEX/simple\n\n" + "\n".join(said),
+                )
+    return [home / "source", *targets]
+
+
+def _shares(lock: str, count: int) -> list[str]:
+    # A package with many files has a long index page, and reading those is most of pip's work.
+    requirements = sorted(re.split(r"(?m)^(?=\w)", lock.strip() + "\n"), key=len, reverse=True)
+    return ["".join(requirements[start::count]) for start in range(count)]
+
+
+def _start_pip(stack: ExitStack, requirements: str, target: Path) -> "subprocess.Popen[bytes]":
+    listing = target.with_suffix(".txt")
+    listing.write_text(requirements, encoding="utf-8")
+    with target.with_suffix(".log").open("wb") as log:
+        pip = subprocess.Popen(
+            [sys.executable, *_PIP_INSTALL, "--target", target, "--requirement", listing],
+            env=os.environ | _PIP_OVERRIDES,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+    stack.enter_context(pip)
+    stack.callback(pip.kill)
+    return pip

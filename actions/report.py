@@ -1,0 +1,56 @@
+"""The finish step: tell the holder how the job went, and wait until it has told the parent."""
+
+import fcntl
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from actions import runner
+from actions.failures import MisusedInput, annotated
+from actions.gate import SIGNALS
+from actions.handover import STATUS_VARIABLE, STATUSES, Handover
+from remote_child.protocol.errors import Code, RemoteChildError
+from worker_sdk.wrapper.statuses import Status
+from worker_sdk.wrapper.subcommands import SOCKET_VARIABLE, call
+
+
+def main(home: Path) -> None:
+    handover, name = Handover(home), os.environ.get("REMOTE_CHILD_NAME", "NAME")
+    with annotated():
+        status = os.environ.get(STATUS_VARIABLE, "").strip().lower()
+        if status not in STATUSES:
+            raise MisusedInput(
+                f"The job's status is one of {', '.join(STATUSES)}, not {status!r:.40}.",
+                f"env:\n  {STATUS_VARIABLE}: ${{{{ job.status }}}}",
+            )
+        with suppress(RemoteChildError):  # it has ended already, and its files say how
+            _tell_holder(handover, status)
+        with handover.lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        sys.stdout.buffer.write(handover.log.read_bytes())
+        if not handover.state.exists():
+            raise RemoteChildError(
+                Code.FENCED,
+                f"The process that held {name} was killed, so the parent will show it as uncertain. "
+                "Look for a step that kills processes which are not its own.",
+            )
+        state = handover.state.read_text()
+        runner.set_outputs({"state": state})
+        runner.summarize(f"{name} ({state})", {"On the parent's machine": f"remote-child show {name}"})
+        if status == "success" and state != "completed":  # or later steps would take the work as done
+            runner.annotate("error", f"{name} ended as {state}. `remote-child show {name}` says why.")
+            sys.exit(Status.STOPPED if state == "cancelled" else Status.FAILED)
+
+
+def _tell_holder(handover: Handover, status: str) -> None:
+    def hurry(_number: int, _frame: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(holder, signal.SIGTERM)
+
+    os.environ[SOCKET_VARIABLE] = str(handover.socket.readlink())
+    summary = os.fsencode(os.environ.get("REMOTE_CHILD_SUMMARY", "")).decode(errors="replace")
+    with call("finish", status=status, summary=summary, pid=os.getpid()) as holder:
+        for number in SIGNALS:
+            signal.signal(number, hurry)

@@ -1,0 +1,51 @@
+"""The step with `run`: admit, supervise the command, and report its end."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from actions import attempt, runner
+from actions.failures import annotated
+from actions.inputs import Inputs
+from worker_sdk import workspace
+from worker_sdk.identity import TOKEN_VARIABLES
+from worker_sdk.wrapper.driver import Driver, plain_command
+from worker_sdk.wrapper.echo import Echo
+from worker_sdk.wrapper.environment import RUNNER_FILES
+from worker_sdk.wrapper.supervisor import Supervisor
+
+
+def main(home: Path) -> None:
+    with annotated():
+        inputs = Inputs.read()
+        kept = [*inputs.keep_env, *(TOKEN_VARIABLES if inputs.keep_tokens else ())]
+        # The command is not told where the runner's files are, but they are easy to find.
+        with runner.undoing_writes(set(RUNNER_FILES) - set(kept)), _echo(inputs.echo) as echo:
+            gate = attempt.seek(inputs, echo=echo.write if echo else None)
+            supervisor = Supervisor(gate, _driver(inputs, home), workspace.prepare, kept)
+            status = asyncio.run(supervisor.run())
+        if supervisor.child and supervisor.result:
+            attempt.publish_end(supervisor.child, home, supervisor.result)
+        sys.exit(status)
+
+
+def _driver(inputs: Inputs, home: Path) -> Driver:
+    script = home / "run.sh"
+    script.write_bytes(os.fsencode(inputs.run.replace("\r\n", "\n") + "\n"))
+    # As the runner itself would start a `run` step.
+    shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
+    return plain_command([*shell, str(script)])
+
+
+@contextmanager
+def _echo(wanted: bool) -> Iterator[Echo | None]:
+    echo = Echo(os.fdopen(1, "wb", 0, closefd=False), job_log=True) if wanted else None
+    try:
+        yield echo
+    finally:
+        if echo:
+            echo.close(seconds=5)
