@@ -12,10 +12,12 @@ class Agent:
     secret: str  # the repository secret with the model's key, passed as a variable of that name
     env: Mapping[str, str] = field(default_factory=dict)
     node: str = "22"  # on 20, Codex crashes and Claude's adapter cannot be steered
+    needs_scripts: bool = False  # its install script is what puts the program in place
 
     @property
     def install(self) -> str:
-        return f"npm install --global --ignore-scripts {' '.join(self.packages)}"
+        scripts = () if self.needs_scripts else ("--ignore-scripts",)
+        return " ".join(("npm install --global", *scripts, *self.packages))
 
 
 AGENTS = {
@@ -39,5 +41,6 @@ AGENTS = {
         "opencode acp",
         "ANTHROPIC_API_KEY",
         {"OPENCODE_DISABLE_AUTOUPDATE": "1"},
+        needs_scripts=True,
     ),
 }

@@ -1,0 +1,87 @@
+"""An agent's tool call, and the operations that it amounts to for the parent's policy."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from acp import schema
+
+from worker_sdk.acp.peer import dig
+
+_FILE_KINDS = {"read": "read", "search": "read", "edit": "edit", "delete": "edit", "move": "edit"}
+# An edit to one of these can run commands or grant permissions.
+_AGENT_SETTINGS = {
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".opencode",
+    ".mcp.json",
+    "opencode.json",
+    "opencode.jsonc",
+}
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    routine: bool = False  # allowed unless it is denied
+    aliases: tuple[str, ...] = ()  # other names under which it may have been denied
+
+
+@dataclass
+class ToolCall:
+    """Built up from updates, since a permission request may carry no more than the call's id."""
+
+    kind: str = "other"
+    title: str = ""
+    paths: dict[str, None] = field(default_factory=dict)
+    input: object = None
+    output: str = ""
+    shown: bool = False
+    asked: bool = False
+
+    def update(self, news: schema.ToolCallUpdate | schema.ToolCallStart) -> None:
+        self.kind, self.title = news.kind or self.kind, news.title or self.title
+        self.input = news.raw_input or self.input
+        self.paths.update((location.path, None) for location in news.locations or ())
+        for part in news.content or ():
+            if isinstance(part, schema.FileEditToolCallContent):
+                self.paths[part.path] = None
+            elif isinstance(part, schema.ContentToolCallContent):
+                self.output = getattr(part.content, "text", "")
+
+    def operations(self, workspace: Path) -> list[Operation]:
+        if self.kind in _FILE_KINDS and self.paths:
+            found = (each for path in self.paths for each in self._on_file(path, workspace))
+            return list({operation.name: operation for operation in found}.values())
+        return [Operation(f"{self.kind}:{self._subject(workspace)}")]
+
+    def _on_file(self, given: str, workspace: Path) -> list[Operation]:
+        kind, root = _FILE_KINDS[self.kind], os.path.realpath(workspace)
+        typed = workspace / os.path.expanduser(given.strip())  # noqa: PTH111 (it must not raise)
+        tidied = os.path.normpath(typed)
+        operations = []
+        # After a symlink, `..` means one thing to the kernel and another to an agent that tidies paths.
+        for real in os.path.realpath(typed), os.path.realpath(tidied):
+            inside = Path(real).is_relative_to(root)
+            subject = os.path.relpath(real, root) if inside else real
+            guarded = {".git", *(_AGENT_SETTINGS if kind == "edit" else ())}
+            routine = inside and guarded.isdisjoint(Path(subject.casefold()).parts)
+            names = (subject, real, tidied, os.path.relpath(tidied, workspace))
+            aliases = tuple(f"{each}:{name}" for each in (kind, self.kind) for name in names)
+            operations.append(Operation(f"{kind}:{subject}", routine, aliases))
+        return operations
+
+    def _subject(self, workspace: Path) -> str:
+        command, folder, url = (dig(self.input, key) for key in ("command", "cwd", "url"))
+        if self.kind == "execute" and command:
+            line = shlex.join(map(str, command)) if isinstance(command, list) else str(command)
+            # What is allowed in the workspace is not thereby allowed in another folder.
+            away = folder and not (workspace / str(folder)).resolve().is_relative_to(workspace.resolve())
+            return f"cd {shlex.quote(str(folder))} && {line}" if away else line
+        if self.kind == "fetch" and url:
+            return str(url)
+        details = json.dumps(self.input, ensure_ascii=False) if self.input else ""
+        return f"{self.title} {details}".strip() or "(not described)"

@@ -1,0 +1,157 @@
+"""Our side of the protocol: everything that the agent sends."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from acp import RequestError, schema
+from pydantic import ValidationError
+
+from worker_sdk.acp import asking
+from worker_sdk.acp.calls import ToolCall
+from worker_sdk.acp.dialects import Dialect
+from worker_sdk.acp.meter import Meter
+from worker_sdk.acp.peer import Json, dig, parse
+from worker_sdk.acp.transcript import Transcript
+from worker_sdk.wrapper.driver import Job
+
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+
+@dataclass
+class Turn:
+    """What has been seen since a prompt."""
+
+    on_output: Callable[[], None]
+    outputs: int = 0  # pieces of text, and tool calls
+    answered_call: int = 0  # which output was the latest tool call whose result the model has replied to
+    finished_call: int = 0
+    last_words: list[str] = field(default_factory=list)  # since the last tool call
+    refusal: str | None = None  # the last operation that was denied
+    calls: dict[str, tuple[int, ToolCall]] = field(default_factory=dict)  # those under way
+
+    @property
+    def answer(self) -> str:
+        return "".join(self.last_words).strip()
+
+
+class Client:
+    def __init__(self, job: Job) -> None:
+        self._job, self._child = job, job.child
+        self.dialect = Dialect(job)
+        self.transcript, self.meter = Transcript(job.child), Meter(job.child)
+        self.turn: Turn | None = None  # None also while a loaded session replays its history
+        self.unblocked = asyncio.Event()  # the agent is waiting for no answer
+        self.unblocked.set()
+        self._requests: set[asyncio.Task[Json]] = set()
+
+    async def handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+        if is_notification:
+            self.dialect.observe(method, params)
+            if method == "session/update" and self.turn:
+                await self._update(self.turn, params)
+            return None
+        if method == "session/request_permission":
+            if not self.turn:
+                return _CANCELLED
+            request = parse(schema.RequestPermissionRequest, params)
+            return await self._answer(self._permission(self.turn, request), _CANCELLED)
+        if method == "elicitation/create":
+            self.transcript.event("question", str(dig(params, "message")))
+            return await self._answer(asking.fill_form(self._child, params), {"action": "cancel"})
+        if method == "fs/write_text_file" and self.dialect.writes_twice:
+            return {}
+        raise RequestError.method_not_found(method)
+
+    def withdraw_requests(self) -> None:
+        for request in self._requests:
+            request.cancel()
+
+    async def _answer(self, asking: Coroutine[Any, Any, Json], withdrawn: Json) -> Json:
+        request = asyncio.create_task(asking)
+        self._requests.add(request)
+        self.unblocked.clear()
+        try:
+            await asyncio.wait([request])
+            return withdrawn if request.cancelled() else request.result()
+        finally:
+            request.cancel()
+            self._requests.remove(request)
+            if not self._requests:
+                asyncio.get_running_loop().call_later(0.01, self._unblock)  # once the reply is written
+
+    def _unblock(self) -> None:
+        if not self._requests:
+            self.unblocked.set()
+
+    async def _permission(self, turn: Turn, request: schema.RequestPermissionRequest) -> Json:
+        call = self._call(turn, request.tool_call)
+        call.asked = True
+        operations = call.operations(self._job.folder)
+        self.transcript.began(call, [each.name for each in operations])
+        # An approval covers one operation once, so "always" is never chosen.
+        if chosen := asking.option(request, "allow_once"):
+            refusal = await asking.refused(self._child, operations)
+        else:
+            self.transcript.note("The agent offers no way to allow this only once.")
+            refusal = operations[0].name
+        if self._child.stop_reason:
+            return _CANCELLED
+        if refusal:
+            turn.refusal, chosen = refusal, asking.option(request, "reject_once")
+            turn.last_words.clear()
+            self.transcript.event("denied", refusal)
+        return {"outcome": {"outcome": "selected", "optionId": chosen}} if chosen else _CANCELLED
+
+    async def _update(self, turn: Turn, params: object) -> None:
+        try:
+            update = parse(schema.SessionNotification, params).update
+        except ValidationError:
+            return  # a kind from a later version of the protocol
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if text:
+                self.transcript.say(text)
+                turn.last_words.append(text)
+                self._count_output(turn)
+            case schema.AgentThoughtChunk():
+                self._count_output(turn)
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                self._progress(turn, update)
+            case schema.AgentPlanUpdate():
+                self.transcript.plan(update)
+            case schema.UsageUpdate():
+                self.meter.update(update)
+                await self.meter.report()
+
+    def _call(self, turn: Turn, news: schema.ToolCallStart | schema.ToolCallUpdate) -> ToolCall:
+        if news.tool_call_id not in turn.calls:
+            turn.last_words.clear()
+            self._count_output(turn)
+            turn.calls[news.tool_call_id] = turn.outputs, ToolCall()
+        call = turn.calls[news.tool_call_id][1]
+        call.update(news)
+        return call
+
+    def _progress(self, turn: Turn, news: schema.ToolCallStart | schema.ToolCallProgress) -> None:
+        if isinstance(news, schema.ToolCallProgress) and news.tool_call_id not in turn.calls:
+            return  # more about one that has ended
+        call = self._call(turn, news)
+        call.output += str(dig(news.field_meta, "terminal_output_delta", "data") or "")
+        if news.status in (None, "pending"):
+            return
+        operations = call.operations(self._job.folder)
+        self.transcript.began(call, [each.name for each in operations])
+        if news.status != "in_progress":
+            turn.finished_call = max(turn.finished_call, turn.calls.pop(news.tool_call_id)[0])
+            self.transcript.ended(call, news.status == "failed")
+            unasked = news.status == "completed" and not call.asked
+            if unasked and (denied := asking.denied_by_policy(self._child, operations)):
+                self.transcript.note(f"The agent did this without asking, though it is denied: {denied}")
+
+    def _count_output(self, turn: Turn) -> None:
+        if not self.dialect.failed:  # or it is the text of the error
+            turn.outputs += 1
+            if not turn.calls:
+                turn.answered_call = turn.finished_call
+            turn.on_output()

@@ -1,0 +1,89 @@
+"""What one attempt leaves, so that a follow-up can continue its conversation in the next."""
+
+import asyncio
+import gzip
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from remote_child.protocol.errors import RemoteChildError
+from worker_sdk.acp.dialects import Dialect, dialect_of
+from worker_sdk.child import Child
+from worker_sdk.redaction import Redactor
+from worker_sdk.wrapper.driver import Job
+
+CONVERSATION = "conversation"
+_UNUSABLE = (RemoteChildError, OSError, EOFError, ValueError, zlib.error, sqlite3.Error, msgspec.DecodeError)
+
+
+class Conversation(Struct):
+    agent: str = ""
+    session: str = ""
+    folder: str = ""
+    follow_ups: int = 0  # how many of the brief's it has had
+    cost: float = 0
+    exchanges: list[tuple[str, str]] = []  # who said what after the task, for an agent that cannot resume
+    files: dict[str, str] = {}
+
+
+async def restore(job: Job) -> Conversation:
+    """The conversation that this attempt continues, with its files in place. Empty if it continues none."""
+    try:
+        if packed := await job.child.restore(CONVERSATION):
+            earlier = msgspec.json.decode(gzip.decompress(packed), type=Conversation)
+            if earlier.follow_ups < len(job.child.brief.follow_ups):  # otherwise this is a retry
+                dialect_of(earlier.agent, job).restore(earlier.session, earlier.files)
+                return earlier
+    except _UNUSABLE as error:
+        job.child.note(f"The earlier conversation cannot be restored: {error}")
+    return Conversation()
+
+
+async def save(child: Child, conversation: Conversation, dialect: Dialect) -> None:
+    def pack() -> bytes:
+        mask = Redactor(set(_as_written(child.secrets))).text
+        masked = msgspec.structs.replace(
+            conversation,
+            exchanges=[(who, mask(text)) for who, text in conversation.exchanges],
+            files={name: mask(text) for name, text in dialect.export(conversation.session).items()},
+        )
+        return gzip.compress(msgspec.json.encode(masked), compresslevel=3)
+
+    try:
+        await child.checkpoint(await asyncio.to_thread(pack), CONVERSATION)
+    except _UNUSABLE as error:
+        child.note(f"The conversation was not saved, so a follow-up will begin a new one: {error}")
+
+
+def opening(job: Job, earlier: Conversation, resumed: bool) -> str:
+    """The attempt's first prompt."""
+    child, follow_ups = job.child, job.child.brief.follow_ups
+    news = follow_ups[earlier.follow_ups :]
+    if resumed:
+        moved = [f"The working folder is now {job.folder}, with all your changes."]
+        return "\n\n".join([*news, *(moved if str(job.folder) != earlier.folder else ())])
+    if not follow_ups:
+        return child.task
+    task = child.task.removesuffix("\n\n" + "\n\n".join(follow_ups))
+    past = [*earlier.exchanges, *(("user", text) for text in news[:-1])]
+    return "\n\n".join(
+        [
+            "This continues earlier work, whose changes are already in the working folder.",
+            f"The task was:\n{task}",
+            *(f"{'You answered' if who == 'agent' else 'You were then told'}:\n{text}" for who, text in past),
+            f"Now do this:\n{news[-1]}",
+        ]
+    )
+
+
+def _as_written(secrets: Iterable[str]) -> Iterator[str]:
+    """Each secret as it stands in JSON, in JSON within JSON, and in SQL."""
+    for secret in secrets:
+        for line in secret.splitlines():
+            for _ in range(3):
+                yield from (line, line.replace("'", "''"))
+                line = json.dumps(line, ensure_ascii=False)[1:-1]

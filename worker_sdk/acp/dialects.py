@@ -1,0 +1,215 @@
+"""Where particular agents depart from the protocol, or go beyond it.
+
+An agent is recognised by the name that it gives, so none of this depends on how its command was typed.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import ClassVar
+
+from worker_sdk.acp.peer import Json, dig
+from worker_sdk.wrapper.driver import Job
+
+
+class Dialect:
+    """An agent of which nothing more is known."""
+
+    name: ClassVar[str] = ""
+    asking_mode: ClassVar[str] = "default"
+    needs_mode: ClassVar[bool] = False  # in any other, it acts without asking
+    reports_cost: ClassVar[bool] = True  # for all that we know
+    reports_turn_tokens: ClassVar[bool] = False
+    steers_by_prompt: ClassVar[bool] = False
+    echoes_steers: ClassVar[bool] = False  # `heard` tells exactly when the model is given one
+    writes_twice: ClassVar[bool] = False  # it asks us to make an edit that it also makes itself
+    conversation_files: ClassVar[str | None] = None  # a glob under `home`, with {} for the session's id
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.failed = False  # the turn failed, whatever its stop reason says
+
+    @property
+    def home(self) -> Path:
+        return Path(self._job.env.get("HOME") or Path.home())
+
+    def prepare(self) -> None:
+        """Set variables for this agent. Any agent gets them, since none has yet said who it is."""
+
+    def session_meta(self) -> Json:
+        return {}
+
+    @contextmanager
+    def logging_in(self) -> Iterator[None]:
+        """Open from a login with the key in the environment until the attempt's end."""
+        yield
+
+    def observe(self, method: str, params: Json) -> None:
+        """See a notification."""
+
+    def heard(self, session: str) -> list[str]:
+        """What the model has been given as the user's words since the last call."""
+        return []
+
+    def export(self, session: str) -> dict[str, str]:
+        """This conversation, and nothing else of the agent's state. Empty if it cannot be resumed."""
+        return {
+            str(path.relative_to(self.home)): path.read_text("utf-8", "replace")
+            for path in self._files(session)
+        }
+
+    def restore(self, session: str, files: Mapping[str, str]) -> None:
+        for name, text in files.items():
+            path = Path(name)
+            if path.is_absolute() or ".." in path.parts or not path.match(self._pattern(session)):
+                raise ValueError(f"{name!r} is no file of the conversation")
+            (self.home / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / path).touch(0o600)
+            (self.home / path).write_text(text, "utf-8")
+
+    def _pattern(self, session: str) -> str:
+        return (self.conversation_files or "").format(session)
+
+    def _files(self, session: str) -> list[Path]:
+        return sorted(self.home.glob(self._pattern(session))) if self.conversation_files else []
+
+
+class Claude(Dialect):
+    name = "claude"
+    needs_mode = True
+    reports_turn_tokens = True
+    echoes_steers = True
+    conversation_files = "projects/*/{}.jsonl"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._echoes: list[str] = []
+
+    @property
+    def home(self) -> Path:
+        return Path(self._job.env.get("CLAUDE_CONFIG_DIR") or super().home / ".claude")
+
+    def session_meta(self) -> Json:
+        options: Json = {"settings": {"permissions": {"ask": list(self._must_ask())}}}
+        if (cap := self._job.child.brief.max_cost_usd) is not None:
+            options["maxBudgetUsd"] = cap  # it reports cost only as a turn ends, too late to stop a long one
+        return {"claudeCode": {"options": options, "emitRawSDKMessages": [{"type": "user"}]}}
+
+    def _must_ask(self) -> Iterator[str]:
+        """Rules that outrank its own and the repository's allowances, so that the parent's denials hold."""
+        yield from ("Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch")
+        for pattern in self._job.child.brief.policy.deny:
+            kind, _, subject = pattern.partition(":")
+            if "*" in kind:
+                yield from ("Read", "Bash")
+            elif kind == "read":
+                yield "Read"
+            elif kind == "execute":
+                yield f"Bash({subject})"
+
+    def observe(self, method: str, params: Json) -> None:
+        if method == "_claude/sdkMessage" and dig(params, "message", "isReplay"):
+            self._echoes += _texts(dig(params, "message", "message", "content"))
+
+    def heard(self, session: str) -> list[str]:
+        echoes, self._echoes = self._echoes, []
+        return echoes
+
+
+class Codex(Dialect):
+    name = "codex"
+    asking_mode = "read-only"
+    needs_mode = True
+    reports_cost = False
+    reports_turn_tokens = True
+    echoes_steers = True
+    conversation_files = "sessions/*/*/*/rollout-*-{}.jsonl"
+    _read_to = 0
+
+    @property
+    def home(self) -> Path:
+        return Path(self._job.env.get("CODEX_HOME") or super().home / ".codex")
+
+    @contextmanager
+    def logging_in(self) -> Iterator[None]:
+        # A login writes the key here, where it would outlast the job on a runner that is used again.
+        stored = self.home / "auth.json"
+        ours = not stored.exists()
+        try:
+            yield
+        finally:
+            if ours:
+                stored.unlink(missing_ok=True)
+
+    def observe(self, method: str, params: Json) -> None:
+        # When the provider refuses a request, the turn still ends with `end_turn`.
+        status = dig(params, "update", "_meta", "codex", "threadStatus", "type")
+        if status in ("active", "systemError"):
+            self.failed = status == "systemError"
+
+    def heard(self, session: str) -> list[str]:
+        texts = []
+        for path in self._files(session)[-1:]:
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(self._read_to)
+                while (line := file.readline()).endswith(b"\n"):
+                    self._read_to += len(line)
+                    with suppress(ValueError):
+                        if dig(item := dig(json.loads(line), "payload"), "role") == "user":
+                            texts += _texts(item.get("content"))
+        return texts
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    reports_cost = False
+    reports_turn_tokens = True
+
+
+class OpenCode(Dialect):
+    name = "opencode"
+    steers_by_prompt = True
+    writes_twice = True
+    _ASK: ClassVar = dict.fromkeys(("read", "edit", "bash", "webfetch", "websearch"), "ask")
+    _DUMP = "opencode.sql"
+    _CREDENTIAL_ROWS = ('INSERT INTO "account', 'INSERT INTO "control_account', 'INSERT INTO "credential')
+
+    @property
+    def _database(self) -> Path:
+        return self._job.scratch / "opencode.db"
+
+    def prepare(self) -> None:
+        env = self._job.env
+        with suppress(ValueError, AttributeError):
+            given = json.loads(env.setdefault("OPENCODE_PERMISSION", "{}"))
+            denied = {tool: "deny" for tool, rule in given.items() if rule == "deny"}
+            env["OPENCODE_PERMISSION"] = json.dumps(given | self._ASK | denied)
+        # A person's own database holds their logins and their other conversations, so that one is left alone.
+        data = Path(env.get("XDG_DATA_HOME") or self.home / ".local/share")
+        if not (data / "opencode/opencode.db").exists():
+            env.setdefault("OPENCODE_DB", str(self._database))
+
+    def export(self, session: str) -> dict[str, str]:
+        if not self._database.exists():
+            return {}
+        with closing(sqlite3.connect(self._database)) as database:  # as text, in which secrets can be masked
+            rows = (row for row in database.iterdump() if not row.startswith(self._CREDENTIAL_ROWS))
+            return {self._DUMP: "\n".join(rows)}
+
+    def restore(self, session: str, files: Mapping[str, str]) -> None:
+        with closing(sqlite3.connect(self._database)) as database:
+            database.executescript(files.get(self._DUMP, ""))
+
+
+KNOWN = (Claude, Codex, Gemini, OpenCode)
+
+
+def dialect_of(agent_name: str, job: Job) -> Dialect:
+    return next((known for known in KNOWN if known.name in agent_name.lower()), Dialect)(job)
+
+
+def _texts(content: object) -> list[str]:
+    blocks = content if isinstance(content, list) else [{"text": content}]
+    return [text for block in blocks if isinstance(text := dig(block, "text"), str)]

@@ -1,0 +1,136 @@
+"""An attempt as a run of turns, and what their endings mean."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from acp import RequestError
+from pydantic import ValidationError
+
+from worker_sdk.acp import conversation
+from worker_sdk.acp.client import Client
+from worker_sdk.acp.conversation import Conversation
+from worker_sdk.acp.dialects import KNOWN
+from worker_sdk.acp.peer import Failure, connect, dig
+from worker_sdk.acp.session import AUTH_REQUIRED, Session, open_session
+from worker_sdk.acp.turns import Turns
+from worker_sdk.child import Child
+from worker_sdk.commands import Instruction
+from worker_sdk.ending import Result
+from worker_sdk.wrapper.driver import Job
+
+_MOST_DENIALS = 10  # turns in a row that a denial may end
+_UNFINISHED = {
+    "error": ("turn_failed", "The agent's turn failed."),
+    "refusal": ("refused", "The model refused to go on."),
+    "max_tokens": ("cut_off", "The turn was cut off at the model's token limit."),
+    "max_turn_requests": ("cut_off", "The turn was cut off at the agent's limit on model requests."),
+    "cancelled": ("cut_off", "The agent cancelled its own turn."),
+}
+
+
+async def drive(command: Sequence[str], job: Job) -> Result:
+    child, client = job.child, Client(job)
+    for dialect in KNOWN:
+        dialect(job).prepare()
+    earlier = await conversation.restore(job)
+    try:
+        with ExitStack() as logins:
+            async with connect(job, command, client.handle) as connection:
+                try:
+                    session = await open_session(job, connection, client, earlier, logins)
+                    return await _converse(job, session, client, earlier)
+                except RequestError as error:
+                    await client.meter.report()
+                    raise _explained(error) from None
+                except ValidationError as error:
+                    raise Failure("agent_failed", f"The agent's {error.title} is not valid ACP.") from None
+    except Failure as failure:
+        if child.stop_reason:  # such as an agent that stopped itself at the cost cap
+            return Result("cancelled", child.stop_reason)
+        return Result("error", failure.reason, str(failure), failure.exit_code)
+
+
+async def _converse(job: Job, session: Session, client: Client, earlier: Conversation) -> Result:
+    child, turns = job.child, Turns(job.child, session, client)
+    news = child.brief.follow_ups[earlier.follow_ups :]
+    exchanges = [*earlier.exchanges, *(("user", text) for text in news)]
+    if session.resumed:
+        client.meter.earlier_cost = earlier.cost
+    if news:
+        client.transcript.note("resuming the conversation" if session.resumed else "in a new conversation")
+        client.transcript.event("follow-up", news[-1])
+    text, instructions = conversation.opening(job, earlier, session.resumed), await _steers(child)
+    try:
+        while True:
+            answer = await _work(child, turns, client, text, instructions)
+            exchanges += [*(("user", said) for said in turns.applied), ("agent", answer)]
+            turns.applied.clear()
+            if not (instructions := await _next_turn(child)):
+                spent, had = client.meter.session_cost or 0, len(child.brief.follow_ups)
+                so_far = Conversation(session.agent, session.id, str(job.folder), had, spent, exchanges)
+                await conversation.save(child, so_far, client.dialect)
+                if not (instructions := await _next_turn(child)):  # one may have come meanwhile
+                    return Result("completed", summary=answer)
+            text = ""
+    finally:
+        turns.abandon()
+
+
+async def _work(
+    child: Child, turns: Turns, client: Client, text: str, instructions: list[Instruction]
+) -> str:
+    """Take turns until the agent has given its answer, and return that."""
+    denials, nudged = 0, False
+    while True:
+        reason, turn = await turns.take(text, instructions)
+        await client.meter.report()
+        if child.stop_reason:
+            raise Failure("stopped", "")
+        if child.brief.max_cost_usd is not None and client.meter.session_cost is None:
+            client.transcript.note("The agent has reported no cost, so the cost cap is not holding it.")
+        if turn.refusal and (reason == "cancelled" or (reason == "end_turn" and not turn.answer)):
+            # Codex and OpenCode end the turn at a denial, and wait for a person to say what to do instead.
+            if (denials := denials + 1) >= _MOST_DENIALS:
+                raise Failure("denied", f"Denials ended {denials} turns in a row. The last: {turn.refusal}")
+            text = f"Permission was denied for {turn.refusal}\nGo on without it, or say why you cannot."
+        elif reason != "end_turn":
+            code, what = _UNFINISHED.get(reason, ("turn_failed", f"The turn ended with {reason!r:.80}."))
+            raise Failure(code, f"{what} {turn.answer}".strip())
+        elif turn.answer and not turns.awaits_reading:
+            return turn.answer
+        elif turn.answer:
+            text = "Act on the last message too."
+        elif nudged:
+            raise Failure(
+                "no_answer", "The agent twice ended its turn with no answer. Its model may be failing."
+            )
+        else:  # Gemini ends a turn like this when its model's reply is blocked or malformed
+            text, nudged = "Your turn ended with no answer. Finish the work, then say what you did.", True
+        instructions = await _steers(child)
+
+
+async def _steers(child: Child) -> list[Instruction]:
+    steers = []
+    while steer := await child.next_instruction("steer", timeout=0):
+        steers.append(steer)
+    return steers
+
+
+async def _next_turn(child: Child) -> list[Instruction]:
+    """The steers that missed their turn, or else one follow-up."""
+    if steers := await _steers(child):
+        return steers
+    follow_up = await child.next_instruction("follow_up", timeout=0)
+    return [follow_up] if follow_up else []
+
+
+def _explained(error: RequestError) -> Failure:
+    details = (
+        error.data
+        if isinstance(error.data, str)
+        else dig(error.data, "details") or dig(error.data, "message")
+    )
+    said = f"{error} ({details})" if details else str(error)
+    if error.code == AUTH_REQUIRED:
+        return Failure("not_logged_in", f"The agent is not logged in: {said}. Give the job its model's key.")
+    return Failure("turn_failed", f"The agent failed: {said}")

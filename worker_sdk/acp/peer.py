@@ -1,0 +1,130 @@
+"""The agent's process, and JSON-RPC over its standard streams."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from acp import WIRE_VALIDATION_CONTEXT
+from acp.connection import Connection, MethodHandler
+from pydantic import BaseModel
+
+from remote_child.protocol.units import KIB, MIB, format_size
+from worker_sdk.tasks import cancel
+from worker_sdk.wrapper import statuses
+from worker_sdk.wrapper.driver import Job
+
+Json = dict[str, Any]
+M = TypeVar("M", bound=BaseModel)
+
+_LONGEST_MESSAGE = 64 * MIB
+_DIAGNOSTICS_SHOWN = 8 * KIB
+_POLL_SECONDS = 0.25
+
+
+class Failure(Exception):
+    """Ends the attempt as an error."""
+
+    def __init__(self, reason: str, summary: str, exit_code: int | None = None) -> None:
+        super().__init__(summary)
+        self.reason, self.exit_code = reason, exit_code
+
+
+def parse(model: type[M], value: object) -> M:
+    return model.model_validate(value, context=WIRE_VALIDATION_CONTEXT)
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """A value in JSON that no schema describes, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+class _Lines:
+    """The package's own transport has no limit on a line, and hides the lines that it cannot read."""
+
+    def __init__(self, process: asyncio.subprocess.Process, job: Job) -> None:
+        assert process.stdin and process.stdout
+        self._writer, self._reader, self._child = process.stdin, process.stdout, job.child
+        self.overrun = False
+
+    async def send(self, message: Json) -> None:
+        self._writer.write(json.dumps(message).encode() + b"\n")
+
+    async def receive(self) -> Json | None:
+        try:
+            while line := await self._reader.readline():
+                with suppress(ValueError, RecursionError):
+                    if dig(message := json.loads(line), "jsonrpc"):
+                        return dict(message)
+                self._child.write(line)
+        except ValueError:
+            self.overrun = True
+        return None
+
+    async def close(self) -> None:
+        self._writer.close()
+
+
+@asynccontextmanager
+async def connect(job: Job, command: Sequence[str], handler: MethodHandler) -> AsyncIterator[Connection]:
+    """Start the agent. Its standard error is mostly chatter, so that is shown only after a failure."""
+    diagnostics = job.scratch / "agent-stderr"
+    with diagnostics.open("ab") as file:
+        process = await replace(job, output=file.fileno()).spawn(
+            command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, limit=_LONGEST_MESSAGE
+        )
+    lines = _Lines(process, job)
+    connection = Connection(handler, lines)
+
+    async def close_on_exit() -> None:
+        await _exit(process)
+        await asyncio.sleep(_POLL_SECONDS)  # for its last words
+        await connection.close()
+
+    watcher = asyncio.create_task(close_on_exit())
+    try:
+        try:
+            yield connection
+        except ConnectionError:
+            raise await _why_gone(process, lines) from None
+    except Failure:
+        if last_words := _tail(diagnostics):
+            job.child.note("the end of the agent's standard error follows")
+            job.child.write(last_words)
+        raise
+    finally:
+        await cancel(watcher)
+        await connection.close()
+
+
+async def _exit(process: asyncio.subprocess.Process) -> None:
+    # `wait()` also waits for the pipes, which a process that the agent left behind may hold.
+    while process.returncode is None:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _why_gone(process: asyncio.subprocess.Process, lines: _Lines) -> Failure:
+    if lines.overrun:
+        return Failure("agent_failed", f"The agent sent a message of over {format_size(_LONGEST_MESSAGE)}.")
+    with suppress(TimeoutError):
+        await asyncio.wait_for(_exit(process), 2)
+    status = None if process.returncode is None else statuses.of_process(process.returncode)
+    how = "closed its output" if status is None else f"exited with status {status}"
+    return Failure(
+        "agent_exited",
+        f"The agent {how} before its work was done. Read the logs, and check that the command speaks ACP.",
+        status,
+    )
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if file.seek(max(0, file.seek(0, os.SEEK_END) - _DIAGNOSTICS_SHOWN)):
+            file.readline()  # part of a line may hold part of a secret, which masking would miss
+        return file.read()
