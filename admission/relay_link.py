@@ -32,7 +32,10 @@ log = logging.getLogger(__name__)
 
 
 class RelayLink:
-    """`address` is where workers post their frames. `problem` says what is wrong just now, if anything."""
+    """`address` is where workers post their frames. `problem` is None exactly while they can be heard.
+
+    `tried` is set once the first dial has succeeded, with its intake, or failed.
+    """
 
     def __init__(
         self, url: str, token: str | None, key: SigningKey, exchange: Exchange, clock: Clock
@@ -42,16 +45,12 @@ class RelayLink:
         self._authorization = wire.authorization(token)
         self._key, self._exchange, self._clock = key, exchange, clock
         self._node = secrets.token_hex(16)
-        self._doubt: str | None = f"The link to the relay at {self._url} is not up yet."
-        self._intake: Intake | None = None
+        self.problem: str | None = f"The link to the relay at {self._url} is not up yet."
+        self.tried = asyncio.Event()
         self._on_reach: Callable[[bool], None] = lambda _: None
         self._answering: set[asyncio.Task[None]] = set()
         self._memory = 0
         self._echoed = 0.0
-
-    @property
-    def problem(self) -> str | None:
-        return self._doubt or (self._intake.problem if self._intake else None)
 
     async def run(self, on_reach: Callable[[bool], None]) -> None:
         """Keep the link up until cancelled, telling `on_reach` whenever workers gain or lose their way here.
@@ -88,12 +87,13 @@ class RelayLink:
             await socket.send(wire.encode(wire.Register(self._node, signature)))
 
             self._echoed = self._clock.steady()
-            self._intake = Intake(socket.send, self._exchange, self._clock, self._on_intake)
+            self.problem = f"Results parked at the relay at {self._url} are being taken in."
+            intake = Intake(socket.send, self._exchange, self._clock, self._on_intake)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._read(socket, self._intake))
+                tasks.create_task(self._read(socket, intake))
                 tasks.create_task(self._ping(socket))
                 tasks.create_task(self._watch(socket))
-                tasks.create_task(self._intake.run())
+                tasks.create_task(intake.run())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         finally:
@@ -175,7 +175,8 @@ class RelayLink:
             self._report(obstacle)
 
     def _report(self, doubt: str | None, level: int = logging.WARNING) -> None:
-        before, self._doubt = self._doubt, doubt
+        before, self.problem = self.problem, doubt
+        self.tried.set()
         if doubt != before:
             log.log(level if doubt else logging.INFO, "%s", doubt or f"Linked to the relay at {self._url}.")
         if (doubt is None) != (before is None):

@@ -39,7 +39,6 @@ class Intake:
         self._newest = 0
         self._delivered = asyncio.Queue[Parked](1)
         self._set_aside: list[str] = []
-        self.problem: str | None = None
 
     def announce(self, newest: int) -> None:
         self._newest = newest
@@ -72,9 +71,9 @@ class Intake:
                 settled = parked.id
             except Exception:
                 # It stays at the relay for the next link, and holds up no other child.
-                holder = one_line(parked.holder, 80)
-                self.problem = f"What {holder} parked at the relay could not be taken in. See the log."
-                log.exception("What %s parked at the relay could not be taken in.", holder)
+                log.exception(
+                    "What %s parked at the relay could not be taken in.", one_line(parked.holder, 80)
+                )
                 self._set_aside.append(parked.holder)
                 settled = None
 

@@ -1,8 +1,8 @@
 """A real relay process, and the means to put any service behind it.
 
 with RelayProcess(tmp_path) as relay:
-    async with linked(relay.url, service_key, service.exchange) as link:
-        ...  # workers post to link.address, or call link.post
+    async with RelayedService(relay, folder) as memory:
+        worker = await memory.running("flaky")
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 
 from admission.relay_link import RelayLink
+from admission.testing.memory import MemoryService
 from remote_child.clock import Clock
 from remote_child.protocol.channel import TOKEN_VARIABLE
 from remote_child.protocol.sealing import Unsealed
@@ -95,6 +96,25 @@ async def linked(url, key, exchange, *, on_reach=None, token=TOKEN, clock=None, 
         running.cancel()
         with suppress(asyncio.CancelledError):
             await running
+
+
+class RelayedService(MemoryService):
+    """A service in memory whose workers reach it through `relay`, which many of these can share."""
+
+    def __init__(self, relay, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._relay = relay
+
+    async def start(self):
+        await super().start()
+        route, key = self.service.route, self.service.keyring.signing
+        self.link = await self._life.enter_async_context(linked(self._relay.url, key, self.exchange))
+        route.public, route.link_problem = self.link.address, lambda: self.link.problem
+
+    async def post(self, request):
+        if self._life is None:
+            raise Unsealed("the service is down")
+        return await self.link.post(request)
 
 
 def client():

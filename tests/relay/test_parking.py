@@ -69,14 +69,16 @@ async def test_a_service_that_cannot_commit_keeps_the_order_and_stays_out_of_rea
     assert echo.parked == [b"one", b"two"]
 
 
-async def test_a_deposit_that_breaks_the_service_is_kept_and_holds_up_no_other_child(relay, echo, http):
+async def test_a_deposit_that_breaks_the_service_is_kept_and_holds_up_no_other_child(
+    relay, echo, http, caplog
+):
     address, unlucky = await visit(relay, echo), Depositor(echo.key, "unlucky")
     await unlucky.park(http, address, b"bug")
     await unlucky.park(http, address, b"after")
     await Depositor(echo.key).park(http, address, b"other")
     echo.faults[b"bug"] = KeyError()
-    async with linked(relay.url, echo.key, echo.exchange) as link:
-        assert "unlucky" in link.problem
+    await visit(relay, echo)
+    assert "unlucky" in caplog.text
     echo.faults.clear()
     await visit(relay, echo)
     assert echo.parked == [b"other", b"bug", b"after"]
