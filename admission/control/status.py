@@ -21,7 +21,7 @@ async def status(context: Context) -> views.Status:
         pid=os.getpid(),
         listen=service.route.local.removesuffix(FRAMES_PATH),
         address=service.route.address,
-        problem=await service.route.probe(),
+        problem=await service.route.probe() or service.route.link_problem(),
         lease=service.config.limits.lease,
         unfinished=await context.read(_unfinished),
     )

@@ -56,9 +56,9 @@ async def _run(
         control, secret = Control(service), secrets.token_hex(32)
         running = Running(os.getpid(), str(home.path), for_parents.getsockname(), secret, background, build)
 
-        chores = [service.upkeep.run(), control.dispatcher.run()]
         if config.relay:
-            chores.append(link_to_relay(service, config.relay, os.environ[RELAY_TOKEN].strip()))
+            await stack.enter_async_context(link_to_relay(service, config.relay, os.environ[RELAY_TOKEN]))
+        chores = [service.upkeep.run(), control.dispatcher.run()]
         await stack.enter_async_context(listeners.serving(worker_app(service.exchange), for_jobs))
         await stack.enter_async_context(
             listeners.serving(control_app(control, on_this_host(secret)), for_parents)

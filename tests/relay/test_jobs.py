@@ -1,0 +1,143 @@
+"""Real commands, a real worker and a real relay, each in its own process."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from remote_child.protocol.channel import TOKEN_VARIABLE
+from remote_child.protocol.units import DAY
+from tests.laptop import BIN, eventually
+from tests.relay.harness import TOKEN, RelayedService, RelayProcess
+from tests.relay.stand_ins import Path
+
+WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+def use_relay(laptop, url, more=""):
+    laptop.env[TOKEN_VARIABLE] = TOKEN
+    laptop.configure(f'relay = "{url}"\n{more}')
+
+
+def start_job(laptop, script):
+    job = laptop.github.job()
+    env = laptop.job_env(job, laptop.invite(job, task="a secret task"))
+    worker = laptop.start("remote-child-worker", "--", "sh", "-c", script, env=env, stderr=subprocess.PIPE)
+    eventually(lambda: laptop.run("logs", "job").stdout)
+    return worker
+
+
+def lines(first, last):
+    return b"".join(b"%d\n" % number for number in range(first, last + 1))
+
+
+def test_a_job_is_steered_and_stopped_through_the_relay(laptop, relay):
+    use_relay(laptop, relay.url)
+    status = laptop.json("status")
+    assert (status["address"], status["problem"]) == (f"{relay.url}/v1/{status['service_key']}", None)
+
+    worker = start_job(laptop, "cat; while :; do remote-child-worker steering; sleep 0.2; done")
+    laptop.run("steer", "job", "a secret steer")
+    eventually(lambda: b"a secret steer" in laptop.run("logs", "job").stdout)
+    laptop.run("stop", "job")
+    assert laptop.json("wait", "job", status=1)["state"] == "cancelled"
+    assert b"unconfirmed" not in worker.stderr.read()
+    assert "secret" not in relay.log
+
+
+def test_status_names_a_wrong_token(laptop, relay):
+    use_relay(laptop, relay.url)
+    problem = laptop.json("status", env={TOKEN_VARIABLE: "another"}, status=None)["problem"]
+    assert f"refused the token. Set {TOKEN_VARIABLE}" in problem
+
+
+def test_killing_the_relay_mid_run_loses_nothing(laptop, tmp_path):
+    script = f"seq 1 1000; {WAIT_FOR_GO}; seq 1001 200000; remote-child-worker send hello; touch sent; "
+    script += 'until s=$(remote-child-worker steering); [ -n "$s" ]; do sleep 0.2; done; echo "$s"'
+    with RelayProcess(tmp_path) as relay:
+        use_relay(laptop, relay.url)
+        worker = start_job(laptop, script)
+        relay.kill()
+        laptop.run("steer", "job", "sent while it was down")
+        (laptop.work / "go").touch()
+        eventually((laptop.work / "sent").exists)
+        relay.start()
+        assert worker.wait() == 0
+        assert laptop.json("wait", "job")["attempt"] == 1
+    assert laptop.run("logs", "job").stdout == lines(1, 200_000) + b"sent while it was down\n"
+    assert [item["kind"] for item in laptop.json("inbox")] == ["message", "outcome"]
+
+
+def test_a_job_ends_while_the_service_is_stopped_and_its_results_are_there_on_return(laptop, tmp_path):
+    (laptop.work / "result.bin").write_bytes(artifact := os.urandom(1_500_000))
+    script = f"seq 1 10; {WAIT_FOR_GO}; seq 11 100000; "
+    script += "remote-child-worker send a-secret-message; remote-child-worker artifact result.bin; exit 3"
+    with RelayProcess(tmp_path) as relay:
+        use_relay(laptop, relay.url)
+        worker = start_job(laptop, script)
+        laptop.run("shutdown")
+        (laptop.work / "go").touch()
+        assert b"delivery is unconfirmed" in worker.stderr.read()
+        assert worker.wait() == 3
+        on_disk = b"".join(file.read_bytes() for file in relay.data.iterdir())
+        assert len(on_disk) > len(artifact)
+        assert not any(plain in on_disk for plain in (artifact[:64], b"a-secret-message", b"\n99999\n"))
+
+        relay.kill()
+        relay.start()
+        ended = laptop.json("wait", "job", status=1)
+    assert (ended["state"], ended["exit_code"]) == ("error", 3)
+    assert laptop.run("logs", "job").stdout == lines(1, 100_000)
+    laptop.run("fetch", "job", "result.bin", "-o", "fetched")
+    assert (laptop.work / "fetched").read_bytes() == artifact
+    assert b"a-secret-message" in laptop.run("inbox").stdout
+
+
+@pytest.mark.parametrize(("ending", "state"), [("finishes", "completed"), ("is cancelled", "cancelled")])
+async def test_a_service_away_for_days_past_the_lease_gets_the_true_ending(relay, tmp_path, ending, state):
+    async with RelayedService(relay, tmp_path) as memory:
+        invited = await memory.parent.invite_by_proof("Work")
+        child = await memory.parent.child(invited.name)
+        script = f"echo first half; read line < {tmp_path / 'pipe'}; echo second half"
+        os.mkfifo(tmp_path / "pipe")
+        worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, BIN / "remote-child-worker", "--trust", invited.service_key),
+            *("--", "sh", "-c", script),
+            env={"PATH": os.defpath, "REMOTE_CHILD_INVITATION": f"{invited.invitation}\n{invited.proof}"},
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+        )
+        while not await child.logs():
+            await asyncio.sleep(0.02)
+        await memory.kill()
+        if ending == "finishes":
+            (tmp_path / "pipe").write_text("go\n")
+        else:
+            worker.send_signal(signal.SIGINT)
+        assert b"waits at the relay" in (await worker.communicate())[1]
+
+        await memory.clock.advance(3 * DAY)
+        await memory.start()
+        await memory.elapse(10)
+        assert (await child.show()).state == state
+        assert await child.logs() == b"first half\n" + b"second half\n" * (ending == "finishes")
+
+
+async def test_a_link_that_drops_all_traffic_for_longer_than_the_grace_ends_no_child(laptop, relay):
+    in_thread = asyncio.to_thread  # the path runs on this loop
+    async with Path(relay.port).open() as path:
+        use_relay(laptop, path.url, '[limits]\nheartbeat = "5s"\ngrace = "10s"')
+        worker = await in_thread(start_job, laptop, f"seq 1 10; {WAIT_FOR_GO}; seq 11 20")
+        path.drop_traffic()
+        await asyncio.sleep(12)  # the outage itself
+        assert (await in_thread(laptop.json, "show", "job"))["state"] == "running"
+        path.down = False
+        path.close_dropped()
+        (laptop.work / "go").touch()
+        assert await in_thread(worker.wait) == 0
+        assert (await in_thread(laptop.json, "wait", "job"))["state"] == "completed"
+    assert laptop.run("logs", "job").stdout == lines(1, 20)
+    assert b"uncertain" not in laptop.run("audit", "job").stdout
