@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
+from admission.target_tables import checked_target, with_words
+from admission.targets import Target, Targets
 from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import Limits, bounds
@@ -26,6 +28,8 @@ class Config(Struct, frozen=True, kw_only=True):
     relay: str | None = None
     limits: Limits = Limits()
     issuers: tuple[Issuer, ...] = tuple(DEFAULT_ISSUERS)
+    targets: dict[str, Target] = {}
+    default_target: str | None = None
 
 
 def load_config(path: Path, env: Mapping[str, str]) -> Config:
@@ -80,6 +84,7 @@ def read_table(table: object, kind: type[S], where: str) -> S:
 
 def _build(table: dict[str, Any]) -> Config:
     limits, issuers = table.pop("limits", {}), table.pop("issuers", None)
+    targets = table.pop("targets", {})
     config = read_table(table, Config, "the top of the file")
     _check_keys(limits, bounds(), "[limits]")
     if issuers is not None and not isinstance(issuers, list):
@@ -95,6 +100,7 @@ def _build(table: dict[str, Any]) -> Config:
         else tuple(read_table(i, Issuer, "[[issuers]]") for i in issuers),
     )
     check_issuers(config.issuers)
+    config = _with_targets(config, targets)
     if config.listen is not None:
         host_and_port(config.listen)
     if config.public_url and config.relay:
@@ -102,6 +108,20 @@ def _build(table: dict[str, Any]) -> Config:
             "Both public_url and relay are set, and jobs can be sent to only one. Remove the other."
         )
     return config
+
+
+def _with_targets(config: Config, tables: object) -> Config:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise _mistake("Write each target under [targets.NAME], with one pair of brackets.")
+    targets = {}
+    for name, table in tables.items():
+        where = f"[targets.{name:.80}]"
+        target = read_table(with_words(table, where), Target, where)
+        targets[name] = checked_target(name, target, table.keys(), config.issuers, where)
+    default, named = config.default_target and config.default_target.strip(), Targets(targets).named
+    if default is not None and default not in named:
+        raise _mistake(f"default_target is {default!r:.80}. Name one of {', '.join(named)}.")
+    return msgspec.structs.replace(config, targets=targets, default_target=default)
 
 
 def _check_keys(table: object, known: Collection[str], where: str) -> None:

@@ -1,13 +1,21 @@
 """`spawn`."""
 
 import sys
+from collections.abc import Iterator
 from typing import IO, Any
 
 import click
 
-from admission.cli.common import as_parent_with_loop, json_option, note, report, typed
+from admission.cli.common import as_parent_with_loop, json_option, note, print_json, say, typed
 from admission.cli.task_options import read_task, task_options
+from admission.github import WORKFLOW
 from admission.parent import Parent
+from admission.parent.parent import Where
+from admission.targets import PARALLEL, Destination
+from remote_child.protocol.units import format_duration
+
+# `spawn Fix the flaky test` must not start four jobs.
+_MID_SENTENCE = {"the", "an", "this", "my", "all", "to", "in", "on", "of", "for", "from", "with", "and"}
 
 
 class _WithCommand(click.Command):
@@ -24,24 +32,97 @@ class _WithCommand(click.Command):
 
 
 @click.command(cls=_WithCommand)
-@click.argument("task", required=False)
-@click.option("--file", "-f", type=click.File("rb"), help="Read the task from this file.")
-@click.option("--on", metavar="TARGET", help="Where to run it.")
+@click.argument("texts", metavar="[TASK]...", nargs=-1)
+@click.option(
+    "--file",
+    "-f",
+    "files",
+    multiple=True,
+    type=click.File("rb", lazy=True),
+    help="Read a task from this file. Repeat it for more.",
+)
+@click.option("--on", metavar="TARGET", help="Run it there, and nowhere else.")
+@click.option("--label", "labels", metavar="LABEL", multiple=True, help="Use a target that has this label.")
+@click.option("--zone", metavar="ZONE", help="Use a target in this trust zone, on every attempt.")
+@click.option(
+    "--parallel",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help=f"Run this many at once, and queue the rest. [default: the targets' capacity, or {PARALLEL}]",
+)
+@click.option("--repo", metavar="OWNER/REPO", help="[default: this clone's]")
+@click.option("--workflow", metavar="FILE", help=f"[default: {WORKFLOW}]")
+@click.option("--ref", metavar="REF", help="The workflow's branch or tag. [default: the default branch]")
+@click.option("--acp", is_flag=True, help="COMMAND is an ACP agent.")
+@click.option("--untracked", is_flag=True, help="Send untracked files too, but not ignored ones.")
+@click.option("--no-workspace", is_flag=True, help="Send no commit or file.")
 @task_options
 @json_option
 @as_parent_with_loop
 async def spawn(
-    parent: Parent, task: str | None, file: IO[bytes] | None, as_json: bool, **options: Any
+    parent: Parent,
+    texts: tuple[str, ...],
+    files: tuple[IO[bytes], ...],
+    name: str | None,
+    untracked: bool,
+    no_workspace: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
-    """Hand a task to a new child.
+    """Hand each task to a new child.
 
-    With - as TASK, the task is read from standard input.
+    With - as TASK, the task is read from standard input. Several tasks with --name N are named N-1, N-2
+    and so on, and --json then prints an array.
     """
-    if (task is None) == (file is None):
-        raise click.UsageError("Give the task once: as TASK, with --file, or as - for standard input.")
-    if task is None or task == "-":
-        task = await read_task(parent, file or sys.stdin.buffer)
-    child = await parent.spawn(task, **options)
-    report(child.info, as_json, f"Spawned {child.name}.")
+    if untracked and no_workspace:
+        raise click.UsageError("Give --untracked or --no-workspace, not both.")
+    tasks = await _read(parent, texts, files)
+    to = await parent.destination(**{key: options.pop(key) for key in Where.__annotations__})
+    sent = None if no_workspace else await parent.snapshot(to=to, untracked=untracked)
+    spawned = []
+    try:
+        for number, task in enumerate(tasks, 1):
+            called = f"{name}-{number}" if name and len(tasks) > 1 else name
+            spawned.append(
+                (await parent.spawn(task, to=to, workspace=sent or False, name=called, **options)).info
+            )
+            if not as_json:
+                say(f"Spawned {spawned[-1].name}.")
+    finally:
+        # If a later one is refused, the earlier ones are still children.
+        if as_json and spawned:
+            print_json(spawned if len(tasks) > 1 else spawned[0])
+    if sent:
+        note(f"Workspace: {sent.description}.")
     if not as_json:
-        note(f"Follow it with `{typed(f'logs -f {child.name}')}`.")
+        note("\n".join(_outlook(to, len(tasks), options["lease"] or to.lease)))
+        follow = f"logs -f {spawned[0].name}" if len(tasks) == 1 else "list --watch"
+        note(f"Follow {'it' if len(tasks) == 1 else 'them'} with `{typed(follow)}`.")
+
+
+async def _read(parent: Parent, texts: tuple[str, ...], files: tuple[IO[bytes], ...]) -> list[str]:
+    """All are read before any is spawned, so that a mistake in one spawns none."""
+    if not texts and not files:
+        raise click.UsageError("Give a task: as TASK, with --file, or as - for standard input.")
+    if texts.count("-") + [file.name for file in files].count("-") > 1:
+        raise click.UsageError("Standard input holds one task. Give - once.")
+    if len(texts) > 1 and _MID_SENTENCE.intersection(texts):
+        raise click.UsageError("Each TASK is a task of its own, and these read as one. Put it in quotes.")
+    tasks = [await read_task(parent, sys.stdin.buffer) if text == "-" else text for text in texts]
+    for file in files:
+        with file:
+            tasks.append(await read_task(parent, file))
+    if len(tasks) > 1 and (empty := [number for number, task in enumerate(tasks, 1) if not task.strip()]):
+        raise click.UsageError(f"Task {empty[0]} of {len(tasks)} is empty. Say what its child should do.")
+    return tasks
+
+
+def _outlook(to: Destination, count: int, lease: float) -> Iterator[str]:
+    held = f", {to.at_once} at a time" if to.at_once and count > to.at_once else ""
+    yield f"Target: {' or '.join(to.targets)}{f' ({to.repo})' if to.repo else ''}{held}."
+    if not to.local:
+        result = "A result waits at the relay." if to.parks else "A job that ends waits that long to report."
+        yield (
+            f"This machine may sleep for up to {format_duration(lease)} (--lease) once a job is admitted. "
+            + result
+        )

@@ -4,19 +4,25 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from admission import views
+from admission.control import destinations
 from admission.control.context import Context, Json
-from admission.rules import family, inviting, orders, queries
-from admission.rules.describe import LOCAL
-from admission.rules.ids import short_id
+from admission.control.destinations import Environment
+from admission.github.login import api_url
+from admission.github.remotes import parse_repo
+from admission.rules import describe, family, inviting, launching, lifecycle, orders, placing, queries
+from admission.rules.family import Caller
 from admission.rules.inviting import Task
+from admission.store import EVERYONE, Tx
 from admission.store.placement import Launch
+from admission.store.records import Child
+from admission.targets import Wish
 from admission.verifiers import Workload, github_workload, oidc_workload
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.states import ENDED, State
 from remote_child.protocol.values import Count, Label
-
-Environment = tuple[bytes, ...]  # the caller's, as NAME=value
 
 
 class GitHubJob(Struct, tag="github", forbid_unknown_fields=True):
@@ -59,40 +65,35 @@ async def invite(
     return context.service.keyring.invitation(minted, route.address)
 
 
-async def spawn(
-    context: Context,
-    *,
-    task: Task,
-    on: Label | None = None,
-    command: tuple[str, ...] = (),
-    folder: str | None = None,
-    environment: Environment = (),
-) -> Json:
-    if on != LOCAL:
-        raise RemoteChildError(Code.INVALID, f"There is no target {on!r}. Use --on local.")
-    if not context.caller.on_host:
-        raise RemoteChildError(Code.FORBIDDEN, "Only the service's own user may run a command on its host.")
-    if not command:
-        raise RemoteChildError(Code.INVALID, "A local child needs a command. Put one after `--`.")
-    shell = short_id("")
-    context.dispatcher.shells.remember(shell, environment)
+async def spawn(context: Context, *, task: Task, wish: Wish, environment: Environment = ()) -> Json:
     return await context.write_once(
-        orders.spawn, task, Launch(on=on, command=command, folder=folder, shell=shell)
+        orders.spawn, task, await destinations.checked(context, wish, environment)
     )
 
 
 async def retry(
-    context: Context, *, name: str, run_id: Count | None = None, environment: Environment = ()
+    context: Context,
+    *,
+    name: str,
+    on: Label | None = None,
+    run_id: Count | None = None,
+    environment: Environment = (),
 ) -> views.Retried:
     """Begin a new attempt. A child that was invited by hand gets a new invitation, for `run_id` if given."""
-    launch = await _refresh_shell(context, name, environment)
-    last = None if launch else await context.read(orders.last_invitation, name)
+    found = await context.read(family.find, name)
+    launch = await _next_launch(context, found, environment, on) if found.state in ENDED else None
+    last = None if launch or found.launch else await context.read(orders.last_invitation, name)
     workload = last.workload if last else None
     if run_id is not None:
         if workload is None:
-            raise RemoteChildError(Code.INVALID, "Only a GitHub job that was invited by hand takes a run id.")
+            raise RemoteChildError(Code.INVALID, "Only a job that was invited by hand takes a run id.")
         workload = workload.pinned(run_id)
-    child = msgspec.json.decode(await context.write_once(orders.retry, name), type=views.ChildInfo)
+    child = msgspec.json.decode(
+        await context.write_once(_retry, name, launch, found.state in ENDED), type=views.ChildInfo
+    )
+    if launch:
+        fit = placing.candidates(context.dispatcher.targets, launch)
+        await context.service.store.write(EVERYONE, placing.rouse, fit)
     route = context.service.route
     if last and (
         minted := await context.write(orders.invite_again, name, workload, last.ticket, not route.public)
@@ -110,18 +111,51 @@ async def follow_up(
     deadline: orders.Deadline | None = None,
     environment: Environment = (),
 ) -> Json:
-    await _refresh_shell(context, name, environment)
-    return await context.write_once(orders.follow_up, name=name, text=text, deadline=deadline)
+    child = await context.read(family.find, name)
+    launch = await _next_launch(context, child, environment, None) if child.state is State.COMPLETED else None
+    return await context.write_once(_follow_up, name, text, deadline, launch)
 
 
-CALLS = (invite, spawn, retry, follow_up)
+CALLS = (invite, spawn, retry, follow_up, destinations.destination, destinations.targets)
 
 
-async def _refresh_shell(context: Context, name: str, environment: Environment) -> Launch | None:
-    launch = (await context.read(family.find, name)).launch
-    if launch and launch.shell and environment and context.caller.on_host:
-        context.dispatcher.shells.remember(launch.shell, environment)
-    return launch
+async def _next_launch(
+    context: Context, child: Child, environment: Environment, on: str | None
+) -> Launch | None:
+    """A new attempt is launched with the environment and the authority of whoever orders it."""
+    if child.launch is None and on is None:
+        return None
+    last = child.launch or Launch()
+    if not context.caller.on_host:
+        last = replace(last, folder=None, clone=None, site={})
+    wish = destinations.wish_of(last, context.dispatcher.targets, on)
+    return await destinations.checked(context, wish, environment, last)
+
+
+def _retry(tx: Tx, caller: Caller, name: str, launch: Launch | None, ended: bool) -> views.ChildInfo:
+    child = family.directed(tx, caller, name)
+    if child.state in ENDED and not ended:
+        raise _just_ended(child)
+    orders.retry(tx, caller, name, launch)
+    launching.retire(child)
+    lifecycle.save(tx, child)
+    return describe.child_info(tx, child)
+
+
+def _follow_up(
+    tx: Tx, caller: Caller, name: str, text: str, deadline: float | None, launch: Launch | None
+) -> views.Receipt:
+    child = family.directed(tx, caller, name)
+    if child.state is State.COMPLETED and child.launch:
+        if launch is None:
+            raise _just_ended(child)
+        child.launch = launch
+    return orders.follow_up(tx, caller, name=name, text=text, deadline=deadline)
+
+
+def _just_ended(child: Child) -> RemoteChildError:
+    """A client repeats the call by itself, and its next launch is then checked like any other."""
+    return RemoteChildError(Code.STORE_UNAVAILABLE, f"{child.name} has only just ended. Try again.")
 
 
 async def _workload(
@@ -132,6 +166,24 @@ async def _workload(
         return oidc_workload(issuers, issuer=job.issuer, claims=job.claims)
     if isinstance(job, GitHubJob):
         if job.repo_id is None or job.owner_id is None:
-            raise RemoteChildError(Code.INVALID, "Give the repository's ids with --repo-id and --owner-id.")
-        return github_workload(issuers, **msgspec.structs.asdict(job))
+            job = await _with_ids(context, job, environment)
+        return github_workload(issuers, **asdict(job))
     return None
+
+
+async def _with_ids(context: Context, job: GitHubJob, environment: Environment) -> GitHubJob:
+    if not context.caller.on_host:  # the service's own login is not for another's look-ups
+        raise RemoteChildError(Code.INVALID, "Give the repository's ids with --repo-id and --owner-id.")
+    shells = context.dispatcher.shells
+    env = shells.environment(shell := shells.remember(environment))
+    repo = parse_repo(job.repo, env)
+    try:
+        async with context.dispatcher.logins.github(api_url(repo.host, env), shell, fresh=True) as github:
+            found = await github.repository(repo.name)
+    except RemoteChildError as error:
+        raise RemoteChildError(
+            error.code, f"{error} Or give the ids with --repo-id and --owner-id."
+        ) from None
+    return replace(
+        job, repo=found.full_name, repo_id=job.repo_id or found.id, owner_id=job.owner_id or found.owner.id
+    )

@@ -82,6 +82,19 @@ class _Runs(Struct):
     workflow_runs: list[Run]
 
 
+class _Step(Struct):
+    name: str
+    conclusion: str | None = None
+
+
+class _Job(Struct):
+    steps: list[_Step] = []
+
+
+class _Jobs(Struct):
+    jobs: list[_Job]
+
+
 class _Dispatched(Struct):
     workflow_run_id: int
     html_url: str
@@ -169,6 +182,13 @@ class GitHub:
             "GET", f"{_workflow(repo, workflow)}/runs?{query}", f"list {repo}'s runs"
         )
         return self._read(response, _Runs).workflow_runs
+
+    async def failed_step(self, repo: str, run_id: int) -> str | None:
+        found = await self._find(
+            f"/repos/{repo}/actions/runs/{run_id}/jobs", f"list the jobs of run {run_id}"
+        )
+        steps = (step for job in self._read(found, _Jobs).jobs for step in job.steps) if found else ()
+        return next((step.name for step in steps if step.conclusion == "failure"), None)
 
     async def cancel(self, repo: str, run_id: int, *, force: bool = False) -> bool:
         """Ask for a run to be cancelled, and say whether it was still unfinished."""

@@ -1,82 +1,223 @@
-"""Launches each queued task."""
+"""Launches each queued task, and looks after its job for as long as that is needed.
+
+It keeps nothing that matters in memory. Any number of them can share a store, and any can be killed.
+"""
 
 import asyncio
 import logging
-import subprocess
-import sys
-import tempfile
+import socket
+from collections import defaultdict
+from collections.abc import Coroutine
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from admission import views
+from admission.launch.reach import Reach
+from admission.launch.recent import Recent
 from admission.launch.shells import Shells
-from admission.rules import launching
-from admission.rules.describe import LOCAL
+from admission.rules import launching, placing
+from admission.rules.inviting import Minted
+from admission.rules.launching import Chore, Failure, Plan
 from admission.service import Service
+from admission.store import EVERYONE, T
 from admission.store.placement import Launch
 from admission.store.records import Child
 from admission.store.signals import LAUNCHES
+from admission.targets import Target, Targets
 from remote_child.protocol.errors import RemoteChildError
-from remote_child.text import one_line
+
+if TYPE_CHECKING:
+    import httpx
+
+    from admission.launch.logins import Logins
+    from admission.launch.processes import Processes
+    from admission.launch.workflows import Workflows
 
 log = logging.getLogger(__name__)
 
+_WHILE_HELD, _WHILE_IDLE = 1, 5
+_WITHIN_CLAIM = launching.CLAIM - 3
+_INTERRUPTED = Failure("The service stopped in the middle of the launch.", passing=True, blameless=True)
+
 
 class Dispatcher:
-    def __init__(self, service: Service) -> None:
-        self.shells = Shells()
-        self._service = service
+    def __init__(self, service: Service, http: "httpx.AsyncClient | None" = None) -> None:
+        """`http` carries the calls to GitHub."""
+        self.targets = Targets(service.config.targets, service.config.default_target)
+        self.shells, self.reach = Shells(), Reach(service)
+        self.clones = Recent[str | None](service.clock, 1)
+        self._service, self._store, self._clock, self._http = service, service.store, service.clock, http
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._draining: dict[str, bool] = {}  # each lane being served, and whether to go over it again
+        self._woken = asyncio.Event()
+
+    # A service that never uses a launcher never imports what it needs.
+    @cached_property
+    def logins(self) -> "Logins":
+        from admission.launch.logins import Logins
+
+        return Logins(self.shells, self._clock, self._http)
+
+    @cached_property
+    def workflows(self) -> "Workflows":
+        from admission.launch.workflows import Workflows
+
+        return Workflows(self._service, self.logins, self.reach)
+
+    @cached_property
+    def processes(self) -> "Processes":
+        from admission.launch.processes import Processes
+
+        return Processes(self._service, self.shells, self._background)
+
+    @property
+    def _node(self) -> str:
+        return f"{socket.gethostname()} {self._service.route.local}"
 
     async def run(self) -> None:
-        store = self._service.store
-        async with asyncio.TaskGroup() as launches:
-            with store.signals.listen(LAUNCHES) as woken:
-                while True:
-                    woken.clear()
-                    try:
-                        for child in await store.read(launching.queued):
-                            minted = await store.write(child.root, launching.place, child.id, LOCAL, "pinned")
-                            if minted and child.launch:
-                                invited = self._service.keyring.invitation(minted, self._service.route.local)
-                                launches.create_task(self._run_locally(child, child.launch, invited))
-                    except RemoteChildError as error:
-                        log.warning("Launching will try again: %s", error)
-                    await self._service.clock.wait(woken, 5)
-
-    async def _run_locally(self, child: Child, launch: Launch, invited: views.Invited) -> None:
-        environment = {**self.shells.environment(launch.shell), "REMOTE_CHILD_TRUST": invited.service_key}
-        with tempfile.TemporaryFile() as complaints:
-            try:
-                # In its own session, and on no pipe of ours, so that it outlives a restart of the service.
-                worker = subprocess.Popen(  # noqa: ASYNC220 - asyncio's own kills the process when the loop closes
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "worker_sdk",
-                        "--invitation-file",
-                        "-",
-                        "--",
-                        *launch.command,
-                    ],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=complaints,
-                    cwd=launch.folder,
-                    env=environment,
-                    start_new_session=True,
-                )
-                assert worker.stdin
-                with worker.stdin:
-                    worker.stdin.write(f"{invited.invitation}\n{invited.proof}\n".encode())
-                while worker.poll() is None:  # noqa: ASYNC110
-                    await asyncio.sleep(0.5)
-                complaints.seek(0)
-                said = one_line(complaints.read()[-400:].decode(errors="replace").strip())
-                detail = f"The worker exited with status {worker.returncode} before it was admitted. {said}"
-            except OSError as error:
-                detail = f"The worker could not be started: {error}."
         try:
-            await self._service.store.write(
-                child.root, launching.fail, child.id, invited.invitation_id, detail
-            )
+            await _logged(self._disclaim())
+            with self._store.signals.listen(LAUNCHES) as self._woken:
+                while True:
+                    self._woken.clear()
+                    pause = await _logged(self._round())
+                    await self._clock.wait(self._woken, _WHILE_HELD if pause is None else pause)
+        finally:
+            while self._tasks:
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.wait(self._tasks)
+            if "logins" in vars(self):
+                await self.logins.aclose()
+
+    async def _disclaim(self) -> None:
+        for child in await self._store.read(launching.claimed_by, self._node):
+            await self._store.write(child.root, launching.disclaim, child.id, self._node)
+
+    async def _round(self) -> float:
+        """Set going all that can be done now, and say how long nothing more can."""
+        due, quiet = await self._store.read(launching.due)
+        claims = (self._store.write(child.root, launching.claim, child.id, self._node) for child in due)
+        by_workflow = defaultdict[object, list[Chore]](list)
+        for chores in await asyncio.gather(*claims):
+            for chore in chores:
+                if chore.duty == "watch" and chore.placement.started and (run := chore.placement.run):
+                    by_workflow[run.api, run.repo, run.workflow, chore.shell].append(chore)
+                else:
+                    self._background(self._claimed(self._tend(chore)))
+        for chores in by_workflow.values():
+            self._background(self._claimed(self._watch(chores)))
+
+        heads = await self._store.read(placing.heads)
+        for lane in (head.lane or "" for head in heads):
+            if lane not in self._draining:
+                self._background(self._drain(lane))
+            self._draining[lane] = True
+        return min(quiet, _WHILE_HELD if heads or due else _WHILE_IDLE)
+
+    async def _drain(self, lane: str) -> None:
+        """Launch a lane's tasks in turn, until one has to wait. A slow target holds up no other lane."""
+        try:
+            while self._draining[lane]:
+                self._draining[lane] = False
+                while (child := await self._store.read(placing.head, lane)) and await self._launch(child):
+                    pass
+        finally:
+            del self._draining[lane]
+
+    async def _launch(self, child: Child) -> bool:
+        """Say whether the lane has moved."""
+        launch = child.launch or Launch()
+        try:
+            fit = placing.candidates(self.targets, launch)
         except RemoteChildError as error:
-            log.warning("A failed launch could not be recorded: %s", error)
+            await self._store.write(child.root, launching.give_up, child, None, Failure(error.message))
+            return True
+        name, why = await self._store.read(placing.choose, child, fit, {})
+        if name and fit[name].kind != "local" and (problem := await self.reach.problem()):
+            barred = {each: f"could not reach us ({problem})" for each in fit if fit[each].kind != "local"}
+            name, why = await self._store.read(placing.choose, child, fit, barred)
+        if name is None:
+            if why != child.detail:
+                await self._store.write(child.root, placing.hold, child.id, why)
+            return False
+        target = fit[name]
+        try:
+            plan = await self.plan(target, launch)
+        except RemoteChildError as error:
+            from admission.launch.workflows import failure_of
+
+            await self._store.write(EVERYONE, launching.give_up, child, name, failure_of(error))
+            return True
+        # Capacity and back-off are shared between parents.
+        failing = await self._store.read(placing.trouble, name)
+        placed = await self._store.write(
+            EVERYONE if target.capacity or failing else child.root,
+            launching.place,
+            child,
+            name,
+            target,
+            why,
+            plan,
+            self._node,
+        )
+        if placed:
+            await self._claimed(self._start(*placed, target, plan))
+        return True
+
+    async def plan(self, target: Target, launch: Launch, *, fresh: bool = False) -> Plan:
+        if target.kind == "github":
+            return await self.workflows.plan(target, launch, fresh=fresh)
+        return self.processes.plan(target)
+
+    async def _start(self, chore: Chore, minted: Minted, target: Target, plan: Plan) -> None:
+        route = self._service.route
+        invited = self._service.keyring.invitation(minted, route.local if plan.nearby else route.address)
+        if target.kind == "github":
+            await self.workflows.start(chore, plan, invited)
+            self._woken.set()  # its first look may come before our next round
+        else:
+            await self.processes.start(chore, target, invited)
+
+    async def _watch(self, chores: list[Chore]) -> None:
+        survey = await self.workflows.survey(chores)
+        await asyncio.gather(*(_logged(self.workflows.watch(chore, survey)) for chore in chores))
+
+    async def _tend(self, chore: Chore) -> None:
+        if chore.duty == "confirm":
+            await self._store.write(EVERYONE, launching.confirmed, chore)
+        elif chore.duty == "watch":
+            await self._store.write(chore.child.root, launching.failed, chore, _INTERRUPTED)
+        else:
+            await (self.workflows if chore.placement.run else self.processes).cancel(chore)
+        self._woken.set()  # it may have another duty by now
+
+    async def _claimed(self, work: Coroutine[None, None, None]) -> None:
+        """Work under a claim ends before the claim does, and whoever claims it next carries on."""
+        try:
+            async with self._clock.timeout(_WITHIN_CLAIM):
+                await work
+        except TimeoutError:
+            log.warning("A launcher ran out of time, and will try again.")
+
+    def _background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _log(error)
+
+
+async def _logged(work: Coroutine[None, None, T]) -> T | None:
+    try:
+        return await work
+    except Exception as error:
+        _log(error)
+        return None
+
+
+def _log(error: BaseException) -> None:
+    fault = None if isinstance(error, RemoteChildError) else error
+    log.warning("Launching will try again: %s", error, exc_info=fault)

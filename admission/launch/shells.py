@@ -1,5 +1,6 @@
 """The environments of those who spawned. They hold secrets, so they stay in memory."""
 
+import hmac
 import os
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -9,17 +10,24 @@ _KEPT = 4096
 
 class Shells:
     def __init__(self) -> None:
-        self._environments: OrderedDict[str, Sequence[bytes]] = OrderedDict()
+        self._key = os.urandom(32)  # a shell's id is stored, and must tell nothing of its variables
+        self._environments: OrderedDict[str, dict[str, str]] = OrderedDict()
 
-    def remember(self, shell: str, environment: Sequence[bytes]) -> None:
-        self._environments[shell] = environment
-        self._environments.move_to_end(shell)
+    def remember(self, environment: Sequence[bytes]) -> str:
+        """Keep these NAME=value entries, once however many tasks share them, and return their id."""
+        shell = hmac.digest(self._key, b"\0".join(environment), "sha256")[:12].hex()
+        if environment:
+            if shell not in self._environments:
+                pairs = (os.fsdecode(entry).partition("=") for entry in environment)
+                self._environments[shell] = {name: value for name, _, value in pairs if name}
+            self._environments.move_to_end(shell)
         if len(self._environments) > _KEPT:
             self._environments.popitem(last=False)
+        return shell
 
     def environment(self, shell: str | None) -> Mapping[str, str]:
-        """After a restart, the service's own stands in until the parent next acts on that child."""
-        if shell is None or shell not in self._environments:
-            return os.environ
-        pairs = (os.fsdecode(entry).partition("=") for entry in self._environments[shell])
-        return {name: value for name, _, value in pairs}
+        """The service's own stands in for a caller on another machine, and for one from before a restart."""
+        return self._environments.get(shell or "", os.environ)
+
+    def newest(self) -> str | None:
+        return next(reversed(self._environments), None)

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, Self, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack, cast
 
 from admission import views
 from admission.home import Home
@@ -14,10 +14,30 @@ from admission.parent.child import Child
 from admission.parent.inbox import Inbox
 from admission.parent.tasks import Duration, TaskOptions, describe_task, environment, seconds
 from admission.parent.waiting import events, wait
+from admission.targets import Destination, TargetInfo
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
 
+if TYPE_CHECKING:
+    from admission.workspace import Workspace
+
 _PAGE = 500
+
+
+class Where(TypedDict, total=False):
+    on: str | None  # a target's name
+    labels: Iterable[str]
+    zone: str | None
+    parallel: int | None  # the most that run at once, of this parent's tasks that ask for the same
+    repo: str | None
+    workflow: str | None
+    ref: str | None
+    command: Sequence[str]
+    acp: bool  # the command is an ACP agent
+
+
+class SpawnOptions(Where, TaskOptions, total=False):
+    pass
 
 
 def parent_name(name: str | None = None) -> str:
@@ -58,24 +78,59 @@ class Parent:
         self,
         task: str,
         *,
-        on: str | None = None,
-        command: Sequence[str] = (),
         folder: str | Path | None = None,
+        to: Destination | None = None,
+        workspace: "Workspace | bool" = True,
         key: str | None = None,
-        **options: Unpack[TaskOptions],
+        **options: Unpack[SpawnOptions],
     ) -> Child:
-        """Hand a task to a new child, and return at once. `folder` stands in for the working directory."""
+        """Hand a task to a new child, and return at once. `folder` stands in for the working directory.
+
+        The child starts from a `snapshot` of that folder's repository, unless given one or told False.
+        `to` is a `destination`, in place of the options that make one.
+        """
+        where = cast(Where, {name: value for name, value in options.items() if name in Where.__annotations__})
+        what = cast(TaskOptions, {name: value for name, value in options.items() if name not in where})
+        if to and where:
+            raise TypeError(f"give either `to` or {next(iter(where))!r}")
+        to = to or await self.destination(folder, **where)
+        if workspace is True:
+            workspace = await self.snapshot(folder or to.wish.folder, to=to)
+        if workspace:
+            what["inputs"] = {**workspace.inputs, **what.get("inputs", {})}
         info = await self.channel.call(
             "spawn",
             views.ChildInfo,
             key,
-            task=await describe_task(self.channel, task, options),
-            on=on,
-            command=tasks.several(command),
-            folder=str(Path.cwd() / (folder or "")),
+            task=await describe_task(self.channel, task, what),
+            wish=to.wish,
             environment=environment(self.channel),
         )
         return Child(self.channel, info)
+
+    async def destination(self, folder: str | Path | None = None, **where: Unpack[Where]) -> Destination:
+        """Where a `spawn` with these options would lead. It raises whatever would refuse that spawn."""
+        wish = {name: value for name, value in where.items() if value is not None} | {
+            "labels": tasks.several(where.get("labels", ())),
+            "command": tasks.several(where.get("command", ())),
+            "folder": str(Path.cwd() / (folder or "")) if self.channel.on_host else None,
+        }
+        return await self.channel.call(
+            "destination", Destination, wish=wish, environment=environment(self.channel)
+        )
+
+    async def snapshot(
+        self, folder: str | Path | None = None, *, to: Destination | None = None, untracked: bool = False
+    ) -> "Workspace":
+        """Send the working tree as it is now, once for any number of children that go `to` one place."""
+        from admission.workspace import send
+
+        local, repo = (to.local, to.repo) if to else (False, None)
+        return await send(self.upload, Path(folder or ""), untracked=untracked, local=local, repo=repo)
+
+    async def targets(self) -> list[TargetInfo]:
+        """The targets that this parent may use, with their load and health."""
+        return await self.channel.call("targets", list[TargetInfo])
 
     async def invite(
         self,

@@ -1,0 +1,40 @@
+"""`targets`."""
+
+import click
+
+from admission.cli.common import as_parent, json_option, note, print_json
+from admission.cli.display import table, until
+from admission.parent import Parent
+from admission.targets import TargetInfo
+from remote_child.text import one_line
+
+
+@click.command()
+@json_option
+@as_parent
+async def targets(parent: Parent, as_json: bool) -> None:
+    """List where children can run, with load and health."""
+    found = await parent.targets()
+    if as_json:
+        print_json(found)
+        return
+    header = ["NAME", "KIND", "ZONE", "LABELS", "LOAD", "HEALTH", "RUNS"]
+    click.echo("\n".join(table(header, [_row(target) for target in found])))
+    if any(target.automatic for target in found):
+        note("* A plain `spawn` can be placed here.")
+    for target in found:
+        if target.problem:
+            again = f" It is tried again in {until(target.resting_until)}." if target.resting_until else ""
+            note(f"{target.name}: {one_line(target.problem)}{again}")
+
+
+def _row(target: TargetInfo) -> list[str]:
+    return [
+        target.name + "*" * target.automatic,
+        target.kind,
+        target.zone or "-",
+        ",".join(target.labels) or "-",
+        f"{target.load}/{target.capacity}" if target.capacity else str(target.load),
+        target.health,
+        target.runs,
+    ]

@@ -1,0 +1,193 @@
+"""Turning what a caller asks for into a launch that it may make, and that can work."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from admission.control.context import Context
+from admission.github import WORKFLOW
+from admission.github.login import variable
+from admission.github.remotes import find_repo, parse_repo
+from admission.rules import placing
+from admission.rules.describe import when
+from admission.rules.family import Caller
+from admission.store import Tx
+from admission.store.placement import Launch
+from admission.targets import GITHUB, PARALLEL, Destination, Target, TargetInfo, Targets, Wish
+from admission.verifiers.issuers import typed
+from remote_child.protocol.errors import Code, RemoteChildError
+
+Environment = tuple[bytes, ...]  # the caller's, as NAME=value
+
+_SITE = ("GH_HOST", "GITHUB_API_URL")
+_HOSTS_OWN = ("command", "acp", "folder", "repo", "workflow", "ref")
+
+
+async def destination(context: Context, *, wish: Wish, environment: Environment = ()) -> Destination:
+    """Check a wish as `spawn` would, and say where it leads."""
+    launch = await checked(context, wish, environment)
+    fit = placing.candidates(context.dispatcher.targets, launch)
+    repos = {_repo(target, launch) for target in fit.values()}
+    capacities = [target.capacity or 0 for target in fit.values()]
+    limits = [launch.parallel, sum(capacities) if all(capacities) else None]
+    config = context.service.config
+    return Destination(
+        wish=wish,
+        targets=list(fit),
+        local=all(target.kind == "local" for target in fit.values()),
+        repo=repos.pop() if len(repos) == 1 else None,
+        at_once=min(filter(None, limits), default=None),
+        lease=config.limits.lease,
+        parks=bool(config.relay),
+    )
+
+
+async def targets(context: Context) -> list[TargetInfo]:
+    return await context.read(_describe, context.dispatcher.targets, await context.dispatcher.reach.problem())
+
+
+async def checked(
+    context: Context, wish: Wish, environment: Environment, last: Launch | None = None
+) -> Launch:
+    """A launch that some target fits, and that nothing known now would keep from working.
+
+    A child's next launch goes to the same GitHub and repository as its `last`.
+    """
+    launch = await _launch(context, wish, environment, last)
+    problems = []
+    for target in placing.candidates(context.dispatcher.targets, launch).values():
+        if (problem := await _problem(context, target, launch)) is None:
+            return launch
+        problems.append(problem)
+    raise problems[0]
+
+
+async def _launch(context: Context, wish: Wish, environment: Environment, last: Launch | None) -> Launch:
+    caller, dispatcher = context.caller, context.dispatcher
+    if not caller.on_host and (environment or any(getattr(wish, name) for name in _HOSTS_OWN)):
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            "Only the service's own user may give a command, folder, environment or workflow. "
+            "Name a target instead.",
+        )
+    if any("\0" in word for word in (*wish.command, wish.folder or "")):
+        raise RemoteChildError(Code.INVALID, "The command or the folder holds a NUL character. Remove it.")
+    shell = dispatcher.shells.remember(environment) if caller.on_host else None
+    env = dispatcher.shells.environment(shell)
+    launch = Launch(
+        **asdict(_tidy(wish)),
+        granted=granted(caller, dispatcher.targets),
+        site=(last and last.site) or {name: value for name in _SITE if (value := variable(env, name))},
+        clone=last.clone if last else None,
+    )
+    if launch.repo:
+        launch = replace(launch, repo=str(parse_repo(launch.repo, env)))
+    fit = placing.candidates(dispatcher.targets, launch).values()
+    if launch.parallel is None and not all(target.capacity for target in fit):
+        launch = replace(launch, parallel=PARALLEL)
+    unnamed = any(target.kind == "github" and not (target.repo or launch.repo) for target in fit)
+    if unnamed and wish.folder and not launch.clone:
+        folder = Path(wish.folder)
+
+        async def find() -> str | None:
+            return (repo := await asyncio.to_thread(find_repo, folder, env)) and str(repo)
+
+        launch = replace(launch, clone=await dispatcher.clones.get((folder, shell), find))
+    # Tasks share a lane only if a target that fits one fits them all.
+    asked = replace(launch, command=("",) * bool(launch.command), folder=None)
+    return replace(launch, lane=hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:16], shell=shell)
+
+
+def wish_of(launch: Launch, targets: Targets, on: str | None) -> Wish:
+    """What to ask for a child's next attempt. On another target it keeps its zone, and what else applies."""
+    wish = Wish(**{name: getattr(launch, name) for name in Wish.__struct_fields__})
+    if on is None:
+        return wish
+    wish = replace(wish, on=on, labels=())
+    if target := targets.named.get(typed(on)):
+        if not target.starts_worker:
+            wish = replace(wish, command=(), acp=False)
+        settled = (
+            what for what in ("repo", "workflow", "ref") if target.kind != "github" or getattr(target, what)
+        )
+        wish = replace(wish, **dict.fromkeys(settled))
+    return wish
+
+
+def granted(caller: Caller, targets: Targets) -> tuple[str, ...] | None:
+    if caller.on_host:
+        return caller.targets
+    # A local child runs on the service's host, with all that the service can read.
+    configured = targets.configured
+    return tuple(
+        name for name in caller.targets or () if name in configured and configured[name].kind != "local"
+    )
+
+
+def _tidy(wish: Wish) -> Wish:
+    texts = {name: getattr(wish, name) for name in ("on", "zone", "repo", "workflow", "ref")}
+    tidied = {name: typed(text) for name, text in texts.items() if text is not None}
+    labels = {typed(label) for several in wish.labels for label in several.split(",")}
+    # An unset variable in a script must not lift a constraint.
+    if empty := [name for name, text in tidied.items() if not text] + ["label"] * ("" in labels):
+        raise RemoteChildError(Code.INVALID, f"--{empty[0]} is empty. Give it a value, or leave it out.")
+    return replace(wish, **tidied, labels=tuple(sorted(labels)))
+
+
+async def _problem(context: Context, target: Target, launch: Launch) -> RemoteChildError | None:
+    if target.kind != "local" and (problem := await context.dispatcher.reach.problem()):
+        return RemoteChildError(
+            Code.LAUNCH_FAILED,
+            f"No job could reach this service: {problem.rstrip('.')}. Start the tunnel or relay.",
+        )
+    if target.kind == "github":
+        from admission.launch.workflows import failure_of
+
+        try:
+            await context.dispatcher.plan(target, launch, fresh=True)
+        except RemoteChildError as error:
+            return None if failure_of(error).passing else error
+    return None
+
+
+def _repo(target: Target, launch: Launch) -> str | None:
+    repo = target.repo or launch.repo or launch.clone
+    return parse_repo(repo, launch.site).name if repo and target.kind == "github" else None
+
+
+def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:
+    described, allowed = [], granted(caller, targets)
+    automatic = [targets.default] if targets.default else list(targets.configured) or [GITHUB]
+    for name, target in targets.named.items():
+        if not placing.allows(allowed, name):
+            continue
+        load, failing = placing.load(tx, name), placing.trouble(tx, name)
+        unreachable = cut_off if target.kind != "local" else None
+        full = target.capacity is not None and load >= target.capacity
+        resting_until = when(failing.until) if failing and failing.resting(tx.now) else None
+        described.append(
+            TargetInfo(
+                name=name,
+                kind=target.kind,
+                runs=_runs(target),
+                labels=target.labels,
+                zone=target.zone,
+                automatic=name in automatic,
+                capacity=target.capacity,
+                load=load,
+                health="cut_off" if unreachable else "failing" if failing else "full" if full else "ready",
+                problem=unreachable or (failing.problem if failing else None),
+                resting_until=resting_until,
+            )
+        )
+    return described
+
+
+def _runs(target: Target) -> str:
+    if target.kind == "github":
+        return f"{target.workflow or WORKFLOW} in {target.repo or 'the repository of the clone'}"
+    # The program alone: its arguments are the operator's business.
+    return (target.launch or target.run or ("the command after --",))[0]

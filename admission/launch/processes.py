@@ -1,0 +1,181 @@
+"""The launcher for processes: a worker on this machine, or a command that starts one elsewhere."""
+
+import asyncio
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from admission import views
+from admission.config import RELAY_TOKEN
+from admission.launch.shells import Shells
+from admission.rules import launching
+from admission.rules.launching import Chore, Failure, Plan
+from admission.service import Service
+from admission.store import EVERYONE
+from admission.store.placement import Launch, Process
+from admission.targets import WORKER, Target
+from admission.verifiers import oidc_workload
+from remote_child.protocol.units import KIB
+from remote_child.text import one_line
+
+_KILL_AFTER = 30
+_LAST_WORDS = 400
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+class Processes:
+    def __init__(
+        self, service: Service, shells: Shells, background: Callable[[Coroutine[None, None, None]], object]
+    ) -> None:
+        self._service, self._store, self._shells, self._background = (
+            service,
+            service.store,
+            shells,
+            background,
+        )
+
+    def plan(self, target: Target) -> Plan:
+        issuers = self._service.config.issuers
+        workload = (
+            oidc_workload(issuers, issuer=target.issuer, claims=target.claims) if target.issuer else None
+        )
+        return Plan(workload, nearby=target.kind == "local" or not self._service.route.public)
+
+    async def start(self, chore: Chore, target: Target, invited: views.Invited) -> None:
+        launch = chore.child.launch or Launch()
+        env = {**self._shells.environment(launch.shell), "REMOTE_CHILD_TRUST": invited.service_key}
+        env.pop(RELAY_TOKEN, None)
+        folder = target.folder or (launch.folder if target.kind == "local" else None) or Path.home()
+        complaints = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
+        try:
+            process = _start(
+                command_line(target, launch, invited.service_key), folder, env, invited, complaints
+            )
+        except (OSError, ValueError) as error:
+            complaints.close()
+            detail = one_line(f"{_what(target)} could not be started: {error}.")
+            await self._store.write(EVERYONE, launching.failed, chore, Failure(detail, gone=True))
+            return
+        record = Process(host=socket.gethostname(), pid=process.pid, born=_born(psutil.Process(process.pid)))
+        secrets = [invited.invitation, invited.proof or "", *_secrets(env)]
+        try:
+            await self._store.write(chore.child.root, launching.started, chore, record)
+        finally:
+            self._background(self._await_exit(chore, target, process, complaints, secrets))
+
+    async def cancel(self, chore: Chore) -> None:
+        """SIGTERM, which a worker answers by ending its whole tree, and after a while SIGKILL."""
+        process, asked_at = _alive(chore.placement.process), chore.placement.cancelled_at
+        force = asked_at is not None and abs(self._service.clock.now() - asked_at) >= _KILL_AFTER
+        if asked := process is not None and (force or asked_at is None):
+            assert process
+            _end(process, force=force)
+        await self._store.write(
+            chore.child.root, launching.cancelled, chore, asked=asked, over=force or process is None
+        )
+
+    async def _await_exit(
+        self,
+        chore: Chore,
+        target: Target,
+        process: subprocess.Popen[bytes],
+        complaints: IO[bytes],
+        secrets: list[str],
+    ) -> None:
+        with complaints:
+            pause = 0.02  # polled, since asyncio would kill a process of its own when the loop closed
+            while (status := process.poll()) is None:  # noqa: ASYNC110
+                await asyncio.sleep(pause := min(1, pause * 1.5))
+            if status == 0 and target.kind == "command":
+                return  # it may have started something that is still on its way
+            if not await self._store.read(launching.awaits, chore):
+                return
+            said = _last_words(complaints, secrets)
+        detail = f"{_what(target)} exited with status {status} before a job was admitted. {said}".strip()
+        failure = Failure(detail, passing=target.kind == "command", gone=True)
+        await self._store.write(EVERYONE, launching.failed, chore, failure)
+
+
+def command_line(target: Target, launch: Launch, service_key: str) -> list[str]:
+    run, acp = (launch.command, launch.acp) if launch.command else (target.run, target.acp or launch.acp)
+    arguments = ["--invitation-file", "-", "--trust", service_key, *["--acp"] * acp, "--", *run]
+    if target.kind == "local":
+        return [sys.executable, "-P", "-m", "worker_sdk", *arguments]
+    # Quoted for the shell at the far end, which is how ssh and `sh -c` both take a command.
+    return [word.replace(WORKER, shlex.join(["remote-child-worker", *arguments])) for word in target.launch]
+
+
+def _start(
+    command: list[str],
+    folder: str | Path,
+    env: Mapping[str, str],
+    invited: views.Invited,
+    complaints: IO[bytes],
+) -> subprocess.Popen[bytes]:
+    # In its own session, and on no pipe that we keep, so that it outlives a restart of the service.
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb") as stdin:
+        with os.fdopen(writing, "w") as pipe:
+            pipe.writelines(f"{line}\n" for line in (invited.invitation, invited.proof) if line)
+        return subprocess.Popen(
+            command,
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=complaints,
+            cwd=folder,
+            env=env,
+            start_new_session=True,
+        )
+
+
+def _what(target: Target) -> str:
+    return "The worker" if target.kind == "local" else f"The launch command ({target.launch[0]})"
+
+
+def _secrets(env: Mapping[str, str]) -> list[str]:
+    return [
+        value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    ]
+
+
+def _last_words(complaints: IO[bytes], secrets: list[str]) -> str:
+    complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 64 * KIB))
+    said = complaints.read(64 * KIB).decode(errors="replace")
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        said = said.replace(secret, "***")
+    return one_line(" ".join(said.split())[-_LAST_WORDS:])
+
+
+def _born(process: psutil.Process) -> float:
+    # Linux works a start time out from the boot time, which moves whenever the clock is set.
+    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+
+
+def _alive(record: Process | None) -> psutil.Process | None:
+    if record and record.host == socket.gethostname():
+        with suppress(psutil.Error):
+            process = psutil.Process(record.pid)
+            if abs(_born(process) - record.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+    return None
+
+
+def _end(process: psutil.Process, *, force: bool) -> None:
+    with suppress(psutil.Error, OSError):
+        below = process.children(recursive=True) if force else []
+        os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)
+        for each in below:
+            with suppress(psutil.Error):
+                each.kill()

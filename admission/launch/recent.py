@@ -1,0 +1,33 @@
+"""Answers that are slow to get, and good for a while."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Generic, TypeVar
+
+from remote_child.clock import Clock
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """Those who ask together share one look-up. Its result is kept only if it is `worth` keeping."""
+
+    def __init__(self, clock: Clock, seconds: float, worth: Callable[[T], object] = bool) -> None:
+        self._clock, self._seconds, self._worth = clock, seconds, worth
+        self._kept: dict[Hashable, tuple[float, asyncio.Task[T]]] = {}  # oldest first
+
+    async def get(self, key: Hashable, look_up: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        now = self._clock.steady()
+        while self._kept and self._kept[oldest := next(iter(self._kept))][0] <= now:
+            del self._kept[oldest]
+        if key not in self._kept:
+            self._kept[key] = now + self._seconds, (task := asyncio.create_task(look_up()))
+            task.add_done_callback(lambda done: self._judge(key, done))
+        return await asyncio.shield(self._kept[key][1])
+
+    def forget(self, key: Hashable) -> None:
+        self._kept.pop(key, None)
+
+    def _judge(self, key: Hashable, done: asyncio.Task[T]) -> None:
+        if done.cancelled() or done.exception() or not self._worth(done.result()):
+            self.forget(key)
