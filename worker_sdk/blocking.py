@@ -1,10 +1,13 @@
 """The child's calls for programs with no event loop."""
 
+import asyncio
 import signal
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import wraps
+from traceback import walk_stack
+from types import FrameType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from worker_sdk.child import Child, ChildBase, ended
@@ -16,6 +19,7 @@ T = TypeVar("T")
 
 # Ignored by default and almost never used, so it is free to borrow and harmless if it comes late.
 _INTERRUPT = signal.SIGURG
+_AGAIN_SECONDS = 0.01
 
 
 class Stopped(BaseException):
@@ -59,17 +63,27 @@ class BlockingChild(ChildBase):
         self._armed = False
         self._restore_handler: Callable[[], object] = lambda: None
 
+    def write(self, data: bytes | str) -> None:
+        super().write(data)
+        if threading.current_thread() is self._body:
+            self._raise_if_stopped()  # a body that does little but write is never caught outside this package
+
     def _arm(self) -> None:
         self._armed = True
         if self._body is threading.main_thread():
-            previous = signal.signal(_INTERRUPT, lambda *_: self._raise_if_stopped())
+            previous = signal.signal(_INTERRUPT, self._on_signal)
             self._restore_handler = lambda: signal.signal(_INTERRUPT, previous)
-            body = threading.get_ident()
-            self._session.halt.reason.add_done_callback(lambda _: self._interrupt(body))
+            self._session.halt.reason.add_done_callback(lambda _: self._background.submit(self._interrupt()))
 
-    def _interrupt(self, thread: int) -> None:
-        if self._armed:
-            signal.pthread_kill(thread, _INTERRUPT)
+    async def _interrupt(self) -> None:
+        while self._armed and self._body.ident and not self._session.finishing:
+            signal.pthread_kill(self._body.ident, _INTERRUPT)
+            await asyncio.sleep(_AGAIN_SECONDS)
+
+    def _on_signal(self, _number: int, frame: FrameType | None) -> None:
+        # Never from inside this package, where it could leave half a write or skip the report.
+        if all(caller.f_globals.get("__package__") != __package__ for caller, _ in walk_stack(frame)):
+            self._raise_if_stopped()
 
     def _disarm(self) -> None:
         self._armed = False

@@ -21,9 +21,11 @@ _EPILOG = "\b\nInside COMMAND, these subcommands speak for the child:\n" + "\n".
 
 
 @click.command(
-    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}, epilog=_EPILOG
+    options_metavar="[OPTIONS] [--]",
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
+    epilog=_EPILOG,
 )
-@click.argument("command", nargs=-1, required=True, metavar="[--] COMMAND...")
+@click.argument("command", nargs=-1, required=True)
 @click.option(
     "--invitation-file",
     type=click.File("rb"),

@@ -114,15 +114,14 @@ class Gate:
         self._background = Background()
         opening = self._background.submit(self._open())
         try:
-            self._blocking = BlockingChild(opening.result(), self._background)
-            if self._interrupt:
-                self._blocking._arm()
+            session = opening.result()
         except BaseException as error:
             opening.cancel()
-            if hasattr(self, "_blocking"):
-                self._blocking._disarm()
             self._leave_blocking(error)
             raise
+        self._blocking = BlockingChild(session, self._background)
+        if self._interrupt:
+            self._blocking._arm()
         return self._blocking
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:

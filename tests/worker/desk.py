@@ -133,7 +133,8 @@ class Desk:
     async def close(self):
         self._upkeep.cancel()
         self._awake.set()
-        for worker in self.workers:
+        while self.workers:
+            worker = self.workers.pop()
             if worker.returncode is None:
                 with suppress(psutil.NoSuchProcess):
                     for process in (*psutil.Process(worker.pid).children(True), psutil.Process(worker.pid)):
@@ -168,6 +169,9 @@ async def listening(desk):
         try:
             yield desk
         finally:
+            await desk.close()
             desk.service.release_waiters()
             server.should_exit = server.force_exit = True
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()  # a frame that a test holds for ever would keep it open
             await serving

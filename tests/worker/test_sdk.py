@@ -195,7 +195,7 @@ from worker_sdk import admit
 with admit() as child:
     child.write("ready")
     try:
-        time.sleep(600)
+        {work}
     except Exception:
         print("swallowed")
     finally:
@@ -204,11 +204,13 @@ print("after", child.stop_reason is not None)
 """
 
 
-async def test_a_stop_interrupts_a_blocking_call_on_the_main_thread(desk):
+@pytest.mark.parametrize("work", ["time.sleep(600)", "while True: child.write(str(sum(range(999))))"])
+async def test_a_stop_interrupts_the_main_thread_and_tears_no_write(desk, work):
     handle = await desk.invite()
-    worker = await desk.start("-c", BLOCKING, program=(sys.executable,))
+    worker = await desk.start("-c", BLOCKING.format(work=work), program=(sys.executable,))
     await printed(handle, "ready")
     await handle.stop()
     assert await worker.communicate() == (b"after True\n", b"")
-    assert (await handle.show()).state == "cancelled"
+    info = await handle.show()
+    assert info.state == "cancelled" and info.attempts[0].output.verified
     assert (await desk.parent.inbox.items())[0].text == "cleaning up"
