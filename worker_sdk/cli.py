@@ -26,6 +26,7 @@ _EPILOG = "\b\nInside COMMAND, these subcommands speak for the child:\n" + "\n".
     epilog=_EPILOG,
 )
 @click.argument("command", nargs=-1, required=True)
+@click.option("--acp", is_flag=True, help="COMMAND is a coding agent that speaks the Agent Client Protocol.")
 @click.option(
     "--invitation-file",
     type=click.File("rb"),
@@ -47,6 +48,7 @@ _EPILOG = "\b\nInside COMMAND, these subcommands speak for the child:\n" + "\n".
 @click.version_option(__version__, message="%(version)s")
 def supervise(
     command: tuple[str, ...],
+    acp: bool,
     invitation_file: IO[bytes] | None,
     proof_file: IO[bytes] | None,
     trust: tuple[str, ...],
@@ -64,6 +66,7 @@ def supervise(
 
     import asyncio
 
+    from worker_sdk.acp import acp_agent
     from worker_sdk.gate import admit
     from worker_sdk.identity import TOKEN_VARIABLES
     from worker_sdk.workspace import prepare
@@ -71,6 +74,7 @@ def supervise(
     from worker_sdk.wrapper.echo import Echo
     from worker_sdk.wrapper.supervisor import Supervisor
 
+    driver = acp_agent(command) if acp else plain_command(command)
     _log_to_stderr()
     in_actions = os.environ.get("GITHUB_ACTIONS") == "true"
     mirror = Echo(os.fdopen(1, "wb", 0, closefd=False), job_log=in_actions) if echo else None
@@ -85,7 +89,7 @@ def supervise(
             interrupt=False,
         )
         kept = [*keep_env, *(TOKEN_VARIABLES if keep_tokens else ())]
-        sys.exit(asyncio.run(Supervisor(gate, plain_command(command), prepare, keep_env=kept).run()))
+        sys.exit(asyncio.run(Supervisor(gate, driver, prepare, keep_env=kept).run()))
     finally:
         if mirror:
             mirror.close(seconds=5)
