@@ -87,14 +87,15 @@ async def revoke(parent: Parent, name: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
+@click.option("--on", metavar="TARGET", help="Move it to this target.")
 @click.option(
     "--run-id", type=click.IntRange(1, 2**53), metavar="N", help="For a child invited by hand: the new run."
 )
 @json_option
 @as_parent
-async def retry(parent: Parent, name: str, run_id: int | None, as_json: bool) -> None:
+async def retry(parent: Parent, name: str, on: str | None, run_id: int | None, as_json: bool) -> None:
     """Begin a new attempt, with the same ids and the last checkpoint."""
-    retried = await (await parent.child(name)).retry(run_id=run_id)
+    retried = await (await parent.child(name)).retry(on=on, run_id=run_id)
     info, invited = retried.child, retried.invited
     if as_json:
         print_json(msgspec.structs.asdict(info) | (msgspec.structs.asdict(invited) if invited else {}))

@@ -76,13 +76,19 @@ class Child:
     async def delete(self) -> views.ChildInfo:
         return await self._update("delete")
 
-    async def retry(self, *, run_id: int | None = None, key: str | None = None) -> views.Retried:
-        """Begin the next attempt. A child invited by hand gets a new invitation, for `run_id` if given."""
+    async def retry(
+        self, *, on: str | None = None, run_id: int | None = None, key: str | None = None
+    ) -> views.Retried:
+        """Begin the next attempt, `on` another target if given.
+
+        Otherwise a child that was invited by hand gets a new invitation, for `run_id` if given.
+        """
         retried = await self._channel.call(
             "retry",
             views.Retried,
             key,
             name=self.info.ref,
+            on=on,
             run_id=run_id,
             environment=environment(self._channel),
         )
