@@ -88,7 +88,7 @@ def outcome(child: views.ChildInfo) -> str:
 
 def question(request: views.Request) -> str:
     if request.kind == "permission":
-        return f"may it {one_line(request.subject)}"
+        return f"permission for {one_line(request.subject)}"
     options = f" [{' | '.join(request.options)}]" if request.options else ""
     return one_line(request.subject + options)
 

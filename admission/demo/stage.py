@@ -1,0 +1,141 @@
+"""The demo's surroundings: a repository, a relay, a service and a stand-in for GitHub, all temporary."""
+
+import os
+import secrets
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from queue import Empty, Queue
+from tempfile import TemporaryDirectory, mkdtemp
+
+import click
+
+from admission.testing import GitHubJob, Run, StandInGitHub
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_PATIENCE = 60
+_GREETING = 'def greet(name):\n    return "Helo, " + name\n'
+
+
+class Stage:
+    def __init__(self, folder: Path, github: StandInGitHub, cleanup: ExitStack) -> None:
+        self._folder, self._cleanup, self.clone = folder, cleanup, folder / "widgets"
+        self._dispatched: Queue[Run] = Queue()
+        self.github, github.on_dispatch = github, self._dispatched.put
+        # None of the user's tokens, proxies or settings are passed on.
+        self._job_env = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(folder),
+            "TMPDIR": str(folder),
+            "PYTHONUSERBASE": site.getuserbase(),  # a `pip install --user` is found by HOME otherwise
+        }
+        self._env = {
+            **self._job_env,
+            **github.env,
+            "REMOTE_CHILD_HOME": str(folder / "home"),
+            "REMOTE_CHILD_RELAY_TOKEN": secrets.token_hex(),
+        }
+        self._make_repository()
+        relay = self._first_line(self._start("relay", "--listen", "127.0.0.1:0", env=self._env)).split()[-1]
+        (folder / "home" / "config.toml").write_text(f'relay = "{relay}"\n{github.config}')
+        self._trust = self._first_line(self._start("admission", "serve", env=self._env)).split()[-1]
+
+    def type(self, line: str, *, status: int = 0) -> str:
+        """Run a `remote-child` command as a user would, and show it with what it printed."""
+        click.secho(f"  $ remote-child {line}", bold=True)
+        return _show(self._start("admission", *shlex.split(line), env=self._env), status)
+
+    def dispatched(self) -> Run:
+        try:
+            return self._dispatched.get(timeout=_PATIENCE)
+        except Empty:
+            raise _derailed("no workflow was dispatched") from None
+
+    def start_job(self, job: GitHubJob, invitation: str, script: str) -> "subprocess.Popen[str]":
+        """What the action does on a runner: the worker, in a fresh checkout."""
+        checkout = Path(mkdtemp(dir=self._folder))
+        self._git("clone", str(self.clone), str(checkout))
+        env = {
+            **self._job_env,
+            **job.env,
+            "REMOTE_CHILD_INVITATION": invitation,
+            "REMOTE_CHILD_TRUST": self._trust,
+        }
+        env["GITHUB_WORKSPACE"] = str(checkout)
+        return self._start("worker_sdk", "--", "sh", "-c", script, env=env, folder=checkout)
+
+    def finish_job(self, worker: "subprocess.Popen[str]", *, status: int = 0) -> None:
+        click.secho("  the job's log:", bold=True)
+        _show(worker, status)
+
+    def _make_repository(self) -> None:
+        self.clone.mkdir()
+        (self.clone / "greeting.py").write_text(_GREETING)
+        self._git("init", "--initial-branch", "main")
+        self._git("add", ".")
+        self._git("-c", "user.name=demo", "-c", "user.email=demo@example.com", "commit", "--message", "Greet")
+        self._git("remote", "add", "origin", f"{self.github.origin}/{self.github.repo.name}.git")
+        self._git("update-ref", "refs/remotes/origin/main", "HEAD")
+
+    def _git(self, *arguments: str) -> None:
+        done = subprocess.run(
+            ["git", *arguments], cwd=self.clone, env=self._job_env, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise _derailed(f"git said: {done.stderr.strip()}")
+
+    def _start(
+        self, module: str, *arguments: str, env: Mapping[str, str], folder: Path | None = None
+    ) -> "subprocess.Popen[str]":
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=folder or self.clone,
+            env=env,
+            text=True,
+            start_new_session=True,  # so that Ctrl-C leaves us to end them, in order
+        )
+        self._cleanup.enter_context(process)
+        self._cleanup.callback(process.terminate)
+        return process
+
+    def _first_line(self, process: "subprocess.Popen[str]") -> str:
+        line: str = process.stdout.readline() if process.stdout else ""
+        if not line.startswith(("Listening", "Serving")):
+            raise _derailed(line.strip())
+        return line
+
+
+@contextmanager
+def stage() -> Iterator[Stage]:
+    if not shutil.which("git"):
+        raise RemoteChildError(Code.GIT_FAILED, "The demo needs git. Install it, and try again.")
+    with (
+        TemporaryDirectory(prefix="remote-child-demo-") as folder,
+        StandInGitHub() as github,
+        ExitStack() as cleanup,
+    ):
+        yield Stage(Path(folder), github, cleanup)
+
+
+def _show(process: "subprocess.Popen[str]", status: int) -> str:
+    try:
+        printed, _ = process.communicate(timeout=_PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise _derailed("a command did not finish") from None
+    for line in printed.splitlines():
+        click.echo(f"    {line}")
+    if process.returncode != status:
+        raise _derailed(f"that exited with status {process.returncode}, not {status}")
+    return printed
+
+
+def _derailed(why: str) -> RemoteChildError:
+    return RemoteChildError(Code.SERVICE_UNAVAILABLE, f"The demo did not go as it should: {why}.")
