@@ -20,8 +20,10 @@ from remote_child.protocol.errors import Code, RemoteChildError
 SOURCE = Path(__file__).parents[1]
 PACKAGES = ("actions", "remote_child", "worker_sdk")
 
+# pip reads thousands of links and then exits, so collecting its garbage only costs it a tenth of its time.
+_PIP = "import gc, runpy; gc.disable(); runpy.run_module('pip', run_name='__main__', alter_sys=True)"
 _PIP_INSTALL = (
-    *("-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"),
+    *("-Ic", _PIP, "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"),
     *("--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile", "--progress-bar=off"),
 )
 # The job's index, proxy and certificates hold for us too. Its rules for its own packages do not.

@@ -12,6 +12,7 @@ from actions import attempt, runner
 from actions.failures import annotated
 from actions.inputs import Inputs
 from worker_sdk import workspace
+from worker_sdk.acp import acp_agent
 from worker_sdk.identity import TOKEN_VARIABLES
 from worker_sdk.wrapper.driver import Driver, plain_command
 from worker_sdk.wrapper.echo import Echo
@@ -38,7 +39,7 @@ def _driver(inputs: Inputs, home: Path) -> Driver:
     script.write_bytes(os.fsencode(inputs.run.replace("\r\n", "\n") + "\n"))
     # As the runner itself would start a `run` step.
     shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
-    return plain_command([*shell, str(script)])
+    return (acp_agent if inputs.acp else plain_command)([*shell, str(script)])
 
 
 @contextmanager
