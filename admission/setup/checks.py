@@ -1,0 +1,185 @@
+"""Everything that a spawn on GitHub needs, looked at in turn. Nothing is started or changed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from admission import views
+from admission.config import load_config
+from admission.github import login, remotes
+from admission.github.client import GitHub, GitHubError, Repository, open_github
+from admission.github.login import Environment
+from admission.home import Home
+from admission.parent import Parent
+from admission.setup import vendoring
+from admission.setup.mistakes import Finding, Verdict, mistakes
+from admission.setup.workflow import Workflow, read_local
+from admission.verifiers.issuers import find_issuer
+from admission.verifiers.keys import IssuerKeys
+from admission.verifiers.tokens import LEEWAY
+from remote_child import __version__
+from remote_child.addresses import is_loopback
+from remote_child.clock import Clock
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import format_duration
+
+_PUSH = "Commit it, and push it to"
+
+
+@dataclass
+class Examination:
+    env: Environment
+    folder: Path
+    path: str  # the workflow's, in the repository
+    repo: str | None = None
+    ref: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    _status: views.Status | None = None
+    _workflow_read = False
+
+    async def run(self, parent: Parent) -> list[Finding]:
+        with self._checking("service"):
+            self._status = await parent.status()
+            self._found("service", "ok", f"version {self._status.version}, {self._status.service_key}")
+        repo = None
+        with self._checking("repository"):
+            repo = self._find_repo()
+        with self._checking("token"):
+            async with open_github(repo.host if repo else login.default_host(self.env), self.env) as github:
+                await self._on_github(github, repo)
+        if not self._workflow_read:  # its mistakes are worth knowing before it is pushed
+            with self._checking("workflow"):
+                if local := read_local(self.folder, self.path):
+                    self._read(local)
+        return self.findings
+
+    def _find_repo(self) -> remotes.Repo | None:
+        repo = (
+            remotes.parse_repo(self.repo, self.env) if self.repo else remotes.find_repo(self.folder, self.env)
+        )
+        if repo is None:
+            fix = "Run this in a clone, or give --repo OWNER/REPO."
+            self._found("repository", "problem", "This folder has no remote on GitHub.", fix)
+        return repo
+
+    async def _on_github(self, github: GitHub, repo: remotes.Repo | None) -> None:
+        if self._status:
+            self._reachability(self._status, github.login.api)
+            with self._checking("issuer"):
+                await self._issuer()
+        try:
+            await self._token(github)
+        finally:
+            self._clock(github)
+        if repo:
+            with self._checking("repository"):
+                found = await self._repository(github, repo.name)
+                with self._checking("workflow"):
+                    await self._workflow(github, found)
+
+    def _reachability(self, status: views.Status, api: str) -> None:
+        if status.problem:
+            fix = f"Start the tunnel to {status.listen} or the relay, or correct config.toml."
+            self._found("reachability", "problem", status.problem, fix)
+        elif is_loopback(status.address) and not is_loopback(api):
+            fix = (
+                f"Open an HTTP tunnel to {status.listen} and set public_url in {Home().config}, or set relay."
+            )
+            self._found("reachability", "problem", "No job can reach this service.", fix)
+        else:
+            self._found("reachability", "ok", f"jobs are sent to {status.address}")
+
+    async def _issuer(self) -> None:
+        issuers = [each for each in load_config(Home().config, self.env).issuers if each.kind == "github"]
+        for issuer in issuers or [find_issuer(issuers, "github")]:
+            try:
+                async with aclosing(IssuerKeys(issuer.iss, Clock(), None)) as keys:
+                    await keys.find(None, "RS256")
+            except RemoteChildError as error:
+                fix = "Check the network, and the url under [[issuers]] in config.toml."
+                self._found("issuer", "problem", f"No job can be verified: {error.evidence['why']}", fix)
+            else:
+                self._found("issuer", "ok", f"{issuer.iss} publishes its keys")
+
+    async def _token(self, github: GitHub) -> None:
+        github.need_token()
+        try:
+            whose = (await github.user()).login
+        except GitHubError as error:
+            if error.status != 403 or error.passing:
+                raise
+            whose = "an app"
+        self._found("token", "ok", f"{whose}, from {github.login.source}")
+
+    def _clock(self, github: GitHub) -> None:
+        if github.server_time is None:
+            return
+        ahead = time.time() - github.server_time
+        if abs(ahead) < LEEWAY / 2:
+            self._found("clock", "ok", "agrees with GitHub's")
+            return
+        self._found(
+            "clock",
+            "problem" if abs(ahead) >= LEEWAY else "warning",
+            f"This machine's is {format_duration(round(abs(ahead)))} {'ahead of' if ahead > 0 else 'behind'} "
+            f"GitHub's, and tokens allow for {format_duration(LEEWAY)}.",
+            "Turn on automatic time, as with `timedatectl set-ntp true`.",
+        )
+
+    async def _repository(self, github: GitHub, name: str) -> Repository:
+        found = await github.repository(name)
+        if found.permissions.get("push", True):
+            self._found("repository", "ok", f"{found.full_name}, default branch {found.default_branch}")
+        else:
+            fix = "Ask for write access, or use your fork with --repo."
+            self._found("repository", "problem", f"This login cannot start workflows in {name}.", fix)
+        return found
+
+    async def _workflow(self, github: GitHub, repo: Repository) -> None:
+        name, ref = repo.full_name, self.ref or repo.default_branch
+        await github.full_ref(name, ref)
+        source, listed = await github.file(name, self.path, ref), await github.workflow(name, self.path)
+        local = read_local(self.folder, self.path, strict=False)
+        if source is None or listed is None:
+            branch = ref if source is None else repo.default_branch
+            fix = f"{_PUSH} {branch}." if local else "Run `remote-child init -- COMMAND`, commit and push."
+            self._found("workflow", "problem", f"{self.path} is not on {branch} of {name}.", fix)
+            return
+        if listed.state != "active":
+            fix = f"Run `gh workflow enable {Path(self.path).name}`."
+            self._found("workflow", "problem", f"GitHub lists it as {listed.state}.", fix)
+        self._workflow_read = True
+        pushed = Workflow(source, self.path)
+        self._read(pushed)
+        if local and local.top != pushed.top:
+            self._found("workflow", "warning", f"Yours differs from the one on {ref}.", f"{_PUSH} {ref}.")
+        if not any(each.check == "workflow" for each in self.findings):
+            self._found("workflow", "ok", f"{self.path} on {ref}")
+        if any(use.vendored for use in pushed.uses):
+            self._copy(await github.file(name, f"{vendoring.FOLDER}/{vendoring.NOTICE_FILE}", ref), ref)
+
+    def _copy(self, notice: str | None, ref: str) -> None:
+        fix = f"Run `remote-child init`, commit {vendoring.FOLDER}, and push it to {ref}."
+        if notice is None:
+            self._found("action", "problem", f"The workflow uses {vendoring.FOLDER}, which {ref} lacks.", fix)
+        elif notice != vendoring.NOTICE:
+            self._found("action", "warning", f"The copy on {ref} is not of version {__version__}.", fix)
+        else:
+            self._found("action", "ok", f"the copy on {ref} is of this version")
+
+    def _read(self, workflow: Workflow) -> None:
+        self.findings += dict.fromkeys(mistakes(workflow, self._status.service_key if self._status else None))
+
+    def _found(self, check: str, verdict: Verdict, detail: str, fix: str | None = None) -> None:
+        self.findings.append(Finding(check, verdict, detail, fix))
+
+    @contextmanager
+    def _checking(self, check: str) -> Iterator[None]:
+        """A failure is a finding, so that one run shows as much as it can."""
+        try:
+            yield
+        except RemoteChildError as error:
+            cause, _, remedy = error.message.partition(". ")
+            self._found(check, "problem", cause.rstrip(".") + ".", remedy or None)

@@ -1,0 +1,131 @@
+"""What would keep a workflow from giving a child, found by reading it."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from admission.setup.workflow import Table, Use, Workflow, keys_in, table, text
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.keys import parse_service_keys
+
+Verdict = Literal["ok", "warning", "problem"]
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    verdict: Verdict
+    detail: str
+    fix: str | None = None
+
+
+def mistakes(workflow: Workflow, service_key: str | None) -> Iterator[Finding]:
+    yield from _trigger(workflow.top)
+    for use in workflow.uses:
+        yield from _job(use, workflow.top)
+        yield from _step(use)
+        yield from _trust(use, workflow.top, service_key)
+    if not workflow.uses:
+        yield _warning(
+            "No step uses the action, so the job itself was not checked.",
+            "That is right if it runs remote-child-worker or calls another workflow. If not, run "
+            "`remote-child init --force -- COMMAND`.",
+        )
+
+
+def _trigger(top: Table) -> Iterator[Finding]:
+    inputs = table(table(table(top.get("on")).get("workflow_dispatch")).get("inputs"))
+    if "invitation" not in inputs:
+        yield _problem(
+            "It cannot be dispatched with an invitation.",
+            "Add `on: {workflow_dispatch: {inputs: {invitation: {required: true}}}}`.",
+        )
+    for name, spec in inputs.items():
+        required = text(table(spec).get("required")).lower() == "true" and "default" not in spec
+        if required and name not in ("invitation", "marker"):
+            yield _problem(f"`spawn` does not send the required input `{name}`.", "Give it a default.")
+
+
+def _job(use: Use, top: Table) -> Iterator[Finding]:
+    job = f"The job `{use.job_name}`"
+    permissions = use.job.get("permissions", top.get("permissions"))  # a job's own replace the workflow's
+    if permissions != "write-all" and table(permissions).get("id-token") != "write":
+        yield _problem(
+            f"{job} may not ask for an identity token.",
+            "Add `permissions: {contents: read, id-token: write}` to it.",
+        )
+    if text(use.job.get("runs-on")).startswith("windows"):
+        yield _problem(f"{job} runs on Windows, which the action refuses.", "Use `runs-on: ubuntu-latest`.")
+    if "matrix" in table(use.job.get("strategy")):
+        yield _warning(f"{job} has a matrix, and an invitation admits one job.", "Spawn a child for each.")
+    for concurrency in filter(None, (top.get("concurrency"), use.job.get("concurrency"))):
+        group = text(concurrency) or text(table(concurrency).get("group"))
+        if not any(unique in group for unique in ("run_id", "run_number", "inputs.")):
+            yield _warning(
+                "Its runs share a concurrency group, so one child can cancel another.",
+                "Remove `concurrency`.",
+            )
+
+
+def _step(use: Use) -> Iterator[Finding]:
+    def checks_out(step: Table) -> bool:
+        return "checkout" in text(step.get("uses")) or "git " in text(step.get("run"))
+
+    def finishes(step: Table) -> bool:
+        return "actions/finish" in text(step.get("uses")) or "REMOTE_CHILD_FINISH" in text(step.get("run"))
+
+    if use.uses.endswith("/action.yml"):
+        folder = use.uses.removesuffix("action.yml")
+        yield _problem(f"GitHub reads `uses: {use.uses}` as a folder, and fails.", f"Write `uses: {folder}`.")
+    if use.uses.startswith("./") and not any(map(checks_out, use.before)):
+        yield _problem(
+            "The action is read from the checkout, and no step before it makes one.",
+            "Add `- uses: actions/checkout@v6` first.",
+        )
+    if "inputs.invitation" in use.given("invitation"):
+        yield _warning(
+            "Passing the invitation in `with` prints it in the log.", "Remove that line. The action finds it."
+        )
+    if use.given("run"):
+        return
+    if text(use.step.get("continue-on-error")).lower() == "true":
+        yield _problem("A refused job would go on past the gate.", "Remove the gate's `continue-on-error`.")
+    finish = next(filter(finishes, use.after), None)
+    if finish is None:
+        yield _problem(
+            "The action has no `run`, so it is a gate, and no later step reports the end.",
+            "Give it `run`, or end the job with the finish step that `remote-child init --gate` writes.",
+        )
+    elif "always()" not in text(finish.get("if")):
+        yield _problem("The finish step is skipped on a failure or a stop.", "Give it `if: always()`.")
+    elif text(finish.get("uses")).startswith("./"):
+        yield _warning(
+            "The finish step is read from the checkout, which the work can change.",
+            "Use the one that `remote-child init --gate` writes, which runs $REMOTE_CHILD_FINISH.",
+        )
+
+
+def _trust(use: Use, top: Table, service_key: str | None) -> Iterator[Finding]:
+    inherited = (text(table(each.get("env")).get("REMOTE_CHILD_TRUST")) for each in (use.step, use.job, top))
+    trust = use.given("trust") or next(filter(None, inherited), "")
+    if "${{" not in trust:
+        try:
+            parse_service_keys(trust)
+        except RemoteChildError:
+            yield _problem(
+                "Its `trust` holds something that is no service key.", "Remove that, or put # first."
+            )
+    if service_key is None or service_key in keys_in(trust):
+        return
+    if "${{" in trust:
+        yield _warning("Its trusted keys come from an expression.", f"Check that they include {service_key}.")
+    else:
+        yield _problem("It does not trust this service's key.", "Run `remote-child init`, commit and push.")
+
+
+def _problem(detail: str, fix: str) -> Finding:
+    return Finding("workflow", "problem", detail, fix)
+
+
+def _warning(detail: str, fix: str) -> Finding:
+    return Finding("workflow", "warning", detail, fix)
