@@ -18,6 +18,7 @@ from admission import views
 from admission.config import Config
 from admission.control import Control
 from admission.control.context import Json
+from admission.launch.dispatcher import Dispatcher
 from admission.parent import Parent
 from admission.parent.channel import Answer, Channel
 from admission.rules.family import Caller
@@ -68,6 +69,7 @@ class MemoryService:
                 )
             )
             self.control, self._life = Control(self.service), life.pop_all()
+            self.control.dispatcher = Dispatcher(self.service, http)
 
     async def kill(self) -> None:
         """End the service, and leave whatever it was asked unanswered."""
