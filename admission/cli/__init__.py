@@ -13,7 +13,14 @@ from remote_child.text import one_line
 
 # Each section of the help, with the module that holds each of its commands.
 SECTIONS = {
-    "Set up": {"demo": "demo", "serve": "service", "status": "service", "shutdown": "service"},
+    "Set up": {
+        "demo": "demo",
+        "init": "init",
+        "doctor": "doctor",
+        "serve": "service",
+        "status": "service",
+        "shutdown": "service",
+    },
     "Start children": {"spawn": "spawn", "invite": "invite", "revoke": "orders", "targets": "targets"},
     "Watch them": {"list": "listing", "show": "show", "logs": "logs", "wait": "wait", "audit": "audit"},
     "Control them": dict.fromkeys(("steer", "follow-up", "stop", "retry", "delete"), "orders"),
