@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 
 import msgspec
 
@@ -11,17 +12,19 @@ from admission.service.keyring import Keyring
 from admission.store import Store, Tx
 from admission.store.blobs import Blobs
 from admission.store.records import Attempt, Child
-from admission.store.signals import orders_for
+from admission.store.signals import news_of, orders_for
+from remote_child.chunks import IN_FLIGHT
 from remote_child.clock import Clock
 from remote_child.protocol import frames
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.limits import LARGEST_FRAME, Limits
+from remote_child.protocol.limits import CHUNK, LARGEST_FRAME, Limits
 from remote_child.protocol.replies import Beat, Chunk, Refusal, Reply
 from remote_child.protocol.states import State
 from remote_child.protocol.values import Blob
 from remote_child.rates import Buckets
 
 _VITAL = (frames.Heartbeat, frames.Attach, frames.Start, frames.Acknowledge, frames.Report)
+_OVERTAKEN_SECONDS = 5  # real ones: this is about the network, and no rule depends on it
 _CHUNK_COST = 0.05  # of the frame rate: chunks are bounded by the artifact quota instead
 
 
@@ -50,6 +53,8 @@ class Operations:
             del child  # thousands of these wait at once
             return await self._heartbeat(root, id, arrival, body)
         if attempt := _authorised(child, arrival):
+            if isinstance(body, frames.Output) and not arrival.parked:
+                await self._wait_for_turn(id, attempt, body)
             arrival = arrival._replace(checked=await self._hash(id, attempt, body))
         reply = await self._store.write(root, leased.perform, id, arrival)
         if isinstance(reply.body, Refusal):
@@ -68,6 +73,20 @@ class Operations:
             return self._messages.take(key, now)
         cost = _CHUNK_COST if isinstance(body, frames.Put | frames.Get | frames.Output) else 1
         return self._frames.take((key, isinstance(body, _VITAL)), now, cost)
+
+    async def _wait_for_turn(self, id: str, attempt: Attempt, output: frames.Output) -> None:
+        """A worker keeps a few full frames in flight, so one that has overtaken the others waits for them."""
+        if len(output.data) < CHUNK or not 0 < output.offset - attempt.output_size < IN_FLIGHT * CHUNK:
+            return
+
+        def stored(tx: Tx) -> int:
+            return tx.need(Child, id).attempts[attempt.number - 1].output_size
+
+        with self._store.signals.listen(news_of(id)) as woken, suppress(TimeoutError):
+            async with asyncio.timeout(_OVERTAKEN_SECONDS):
+                while await self._store.read(stored) < output.offset:
+                    await woken.wait()
+                    woken.clear()
 
     async def _hash(self, id: str, attempt: Attempt, body: frames.Operation) -> Blob | None:
         """What the service itself holds of the bytes that a frame vouches for."""
