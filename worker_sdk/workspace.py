@@ -14,7 +14,7 @@ from remote_child.git.patch import LARGEST_PATCH, PATCH, Patch, Tracker
 from remote_child.git.repository import Repository
 from remote_child.git.snapshot import SNAPSHOT, SPARE, Snapshot
 from remote_child.git.wording import listed
-from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.errors import RemoteChildError
 from worker_sdk.child import Child
 from worker_sdk.tasks import cancel
 
@@ -130,15 +130,9 @@ async def _restore(
 
 
 def _source(sent: Snapshot) -> Repository | None:
-    """The repository to read history from: the parent's own, or else one that the worker was started in."""
-    if not sent.source:
-        return Repository.find(Path.cwd())
+    """Where to read history: the parent's repository if it is on this machine, or else the worker's."""
     root = Path(os.fsdecode(sent.source))
-    if not (root / ".git").exists():
-        raise RemoteChildError(
-            Code.NOT_FOUND, f"The repository is no longer at {root}. Put it back, and retry."
-        )
-    return Repository.at(root)
+    return Repository.at(root) if sent.source and (root / ".git").exists() else Repository.find(Path.cwd())
 
 
 @asynccontextmanager

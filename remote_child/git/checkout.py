@@ -91,7 +91,7 @@ def fetch(repository: Repository, commits: Iterable[str]) -> None:
     raise RemoteChildError(
         Code.GIT_FAILED,
         f"The child lacks the parent's commit {missing[0][:7]} and cannot fetch it ({why}). "
-        "Run it in a checkout that has the commit, as actions/checkout makes with `fetch-depth: 0`.",
+        "Push that commit, and give the child a checkout that has it (`fetch-depth: 0` in a workflow).",
     )
 
 
