@@ -5,13 +5,13 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from admission.store.placement import Kind
 from remote_child.protocol.values import Label
 
 LOCAL, GITHUB = "local", "github"
 WORKER = "{worker}"
 PARALLEL = 20  # as many jobs as GitHub's smallest plan runs at once
 
+Kind = Literal["github", "local", "command"]
 Several = Annotated[int, Meta(ge=1, le=100_000)]
 
 

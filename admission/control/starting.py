@@ -91,9 +91,9 @@ async def retry(
     child = msgspec.json.decode(
         await context.write_once(_retry, name, launch, found.state in ENDED), type=views.ChildInfo
     )
-    if launch:
-        fit = placing.candidates(context.dispatcher.targets, launch)
-        await context.service.store.write(EVERYONE, placing.rouse, fit)
+    for target in placing.candidates(context.dispatcher.targets, launch) if launch else ():
+        if await context.service.store.read(placing.trouble, target):
+            await context.service.store.write(EVERYONE, placing.rouse, target)
     route = context.service.route
     if last and (
         minted := await context.write(orders.invite_again, name, workload, last.ticket, not route.public)

@@ -86,6 +86,7 @@ class Dispatcher:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.wait(self._tasks)
+            self._draining.clear()
             if "logins" in vars(self):
                 await self.logins.aclose()
 

@@ -68,7 +68,7 @@ class Processes:
             detail = one_line(f"{_what(target)} could not be started: {error}.")
             await self._store.write(EVERYONE, launching.failed, chore, Failure(detail, gone=True))
             return
-        record = Process(host=socket.gethostname(), pid=process.pid, born=_born(psutil.Process(process.pid)))
+        record = Process(host=socket.gethostname(), pid=process.pid, born=_born(process.pid))
         secrets = [invited.invitation, invited.proof or "", *_secrets(env)]
         try:
             await self._store.write(chore.child.root, launching.started, chore, record)
@@ -79,8 +79,8 @@ class Processes:
         """SIGTERM, which a worker answers by ending its whole tree, and after a while SIGKILL."""
         process, asked_at = _alive(chore.placement.process), chore.placement.cancelled_at
         force = asked_at is not None and abs(self._service.clock.now() - asked_at) >= _KILL_AFTER
-        if asked := process is not None and (force or asked_at is None):
-            assert process
+        asked = process is not None and (force or asked_at is None)
+        if process and asked:
             _end(process, force=force)
         await self._store.write(
             chore.child.root, launching.cancelled, chore, asked=asked, over=force or process is None
@@ -158,16 +158,18 @@ def _last_words(complaints: IO[bytes], secrets: list[str]) -> str:
     return one_line(" ".join(said.split())[-_LAST_WORDS:])
 
 
-def _born(process: psutil.Process) -> float:
-    # Linux works a start time out from the boot time, which moves whenever the clock is set.
-    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+def _born(pid: int) -> float:
+    with suppress(psutil.Error):
+        # Linux works a start time out from the boot time, which moves whenever the clock is set.
+        return psutil.Process(pid).create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+    return 0
 
 
 def _alive(record: Process | None) -> psutil.Process | None:
-    if record and record.host == socket.gethostname():
+    if record and record.born and record.host == socket.gethostname():
         with suppress(psutil.Error):
             process = psutil.Process(record.pid)
-            if abs(_born(process) - record.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
+            if abs(_born(record.pid) - record.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
                 return process
     return None
 

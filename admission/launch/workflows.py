@@ -82,8 +82,12 @@ class Workflows:
             dict[str, Run | None](),
         )
         first = _run(chores[0])
-        with suppress(RemoteChildError):
-            async with self._logins.github(first.api, chores[0].shell) as github:
+        with suppress(RemoteChildError, TimeoutError):
+            # However slow GitHub is, there is time left to extend the invitations.
+            async with (
+                self._clock.timeout(launching.CLAIM / 2),
+                self._logins.github(first.api, chores[0].shell) as github,
+            ):
                 github.need_token()
                 if len(runs) > 1 or first.id is None:
                     found |= await _list(github, runs, min(chore.placement.at for chore in chores))
@@ -125,6 +129,7 @@ class Workflows:
                 and (asked_at is None or abs(self._clock.now() - asked_at) >= _FORCE_AFTER)
             ):
                 async with self._logins.github(run.api, chore.shell) as github:
+                    github.need_token()  # without one, a private run looks like a finished one
                     asked = await github.cancel(run.repo, run.id, force=asked_at is not None)
                 over = not asked or asked_at is not None
             problem = "GitHub did not answer."

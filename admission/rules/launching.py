@@ -245,8 +245,9 @@ def _fail(tx: Tx, child: Child, target: str | None, launched_at: float, failure:
 
 
 def _release(tx: Tx, child: Child, placement: Placement, duty: Duty) -> None:
-    """Give up the claim, and say when to look again: less often as the launch ages."""
-    slowest = min(tx.limits.invitation / 3, abs(tx.now - placement.at) / 2)
+    """Give up the claim, and say when to look again: less often with age, and well before any expiry."""
+    left = child.expires_at - tx.now if child.expires_at else tx.limits.invitation
+    slowest = min(left / 3, abs(tx.now - placement.at) / 2)
     quickest = 1 if placement.run and not placement.run.id else 5
     beat = max(quickest, *(beat for beat in (0, *_BEATS) if beat <= slowest))
     # On a common beat, so that one listing answers for all the runs of a workflow.

@@ -1,7 +1,6 @@
 """Choosing a target for a task: which ones fit it, which have room, and which have been failing."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from admission.rules import audit, lifecycle
@@ -141,13 +140,12 @@ def blame(tx: Tx, target: str, problem: str, *, launched_at: float, passing: boo
     tx.save(failing)
 
 
-def rouse(tx: Tx, targets: Iterable[str]) -> None:
+def rouse(tx: Tx, target: str) -> None:
     """Whoever orders a retry may have mended the fault, so one launch is tried at once."""
-    for target in targets:
-        if failing := trouble(tx, target):
-            failing.until = 0
-            tx.save(failing)
-            tx.topics.add(LAUNCHES)
+    if failing := trouble(tx, target):
+        failing.until = 0
+        tx.save(failing)
+        tx.topics.add(LAUNCHES)
 
 
 def absolve(tx: Tx, target: str) -> None:

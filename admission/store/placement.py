@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from admission.targets import Kind
 from remote_child.protocol.states import State
 
 if TYPE_CHECKING:
     from admission.store.records import Child
 
-Kind = Literal["github", "local", "command"]
 Duty = Literal["watch", "confirm", "interrupt", "cancel"]
 
 
