@@ -1,0 +1,80 @@
+"""A run is cancelled when nobody wants it and its worker cannot be relied on to stop, and only then."""
+
+import pytest
+
+from admission.testing.standin import Fault
+from tests.launch.rig import story
+
+
+@pytest.mark.parametrize("order", ["revoke", "stop", "delete", "close"])
+async def test_withdrawing_an_invitation_cancels_its_run(rig, order):
+    service = await rig()
+    child = await service.spawn()
+    await getattr(service.parent if order == "close" else child, order)()
+    await service.clock.settle()
+    assert service.github.runs[0].cancels == ["cancel"]
+    assert "job_cancelled" in await story(child)
+
+
+async def test_a_run_that_is_revoked_before_it_is_known_is_found_and_cancelled(rig):
+    service = await rig()
+    service.github.returns_run_id = False
+    await (await service.spawn()).revoke()
+    await service.clock.settle()
+    assert service.github.runs[0].cancels == ["cancel"]
+
+
+async def test_only_an_unacknowledged_stop_cancels_the_run(rig):
+    service = await rig()
+    children = [await service.spawn("answers"), await service.spawn("deaf")]
+    answers, _ = [await service.work(run) for run in service.github.runs]
+    for child in children:
+        await child.stop()
+    await service.elapse(20)
+    await answers.report("cancelled")
+    assert [run.cancels for run in service.github.runs] == [[], []]
+    await service.elapse(16)
+    assert await service.states() == ["cancelled", "uncertain"]
+    assert [run.cancels for run in service.github.runs] == [[], ["cancel"]]
+
+
+@pytest.mark.parametrize(
+    ("acknowledged", "cancels"), [(True, ["cancel"]), (False, ["cancel", "force-cancel"])]
+)
+async def test_a_gate_has_its_run_cancelled_at_once(rig, acknowledged, cancels):
+    service = await rig()
+    service.github.on_cancel = lambda run: None
+    child = await service.spawn()
+    worker = await service.work(stop_seconds=120)
+    await child.stop()
+    assert await service.states() == ["cancelling"]
+    assert service.github.runs[0].cancels == ["cancel"]
+    if acknowledged:
+        await worker.report("cancelled")
+    await service.elapse(370)
+    assert service.github.runs[0].cancels == cancels
+
+
+@pytest.mark.parametrize("order", ["retry", "delete"])
+async def test_a_silent_job_is_left_to_finish_until_it_is_replaced_or_deleted(rig, order):
+    service = await rig()
+    child = await service.spawn()
+    await service.work()
+    await service.elapse(60)
+    assert (await service.states(), service.github.runs[0].cancels) == (["uncertain"], [])
+    await getattr(child, order)()
+    await service.elapse(6)
+    assert [run.cancels for run in service.github.runs] == [["cancel"]] + [[]] * (order == "retry")
+
+
+async def test_a_cancel_outlasts_an_outage_and_a_restart_and_holds_up_no_retry(rig):
+    service = await rig()
+    child = await service.spawn()
+    with service.github.outage("cancel", Fault(503)):
+        await child.revoke()
+        await child.retry()
+        assert await service.states() == ["invited"]
+        await service.complete()
+        await service.restart()
+    await service.elapse(12)
+    assert [run.cancels for run in service.github.runs] == [["cancel"], []]

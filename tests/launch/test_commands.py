@@ -1,0 +1,118 @@
+"""`spawn`, `targets` and `retry --on` as a user types them, with real workers."""
+
+import getpass
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from tests.laptop import BIN, eventually
+
+SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Mona", "-c", "user.email=mona@example.com"]
+    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
+
+
+def clone(folder):
+    git(folder, "init", "-b", "main")
+    git(folder, "commit", "--allow-empty", "-m", "Start")
+
+
+def test_a_plain_spawn_in_a_clone_becomes_a_github_job_with_the_callers_login(laptop, github):
+    clone(laptop.work)
+    git(laptop.work, "remote", "add", "origin", "git@github.com:octo-org/widgets.git")
+    key = laptop.json("status", env={"GH_TOKEN": "from-last-week"})["service_key"]
+    done = laptop.run("spawn", "Fix the flaky test", "--lease", "3h", "--no-workspace")
+    assert b"github (octo-org/widgets)" in done.stderr and b"may sleep for up to 3h" in done.stderr
+    (run,) = eventually(lambda: github.runs)
+    job = laptop.job_env(run.job(), {"invitation": run.inputs["invitation"], "service_key": key})
+    (checkout := laptop.work.parent / "checkout").mkdir()
+    assert laptop.start(BIN / "remote-child-worker", "--", "cat", env=job, cwd=checkout).wait() == 0
+    assert laptop.run("logs", "child-1").stdout == b"Fix the flaky test"
+    assert run.html_url in laptop.run("show", "child-1").stdout.decode()
+
+
+def test_several_tasks_are_spawned_at_once_and_held_to_the_limit(laptop, github):
+    (laptop.work / "third.md").write_bytes("\ufeffThe third\r\n".encode())
+    where = ["--repo", "octo-org/widgets", "--parallel", 2, "--name", "batch"]
+    for mistake, says in (["Fix", "the", "test"], b"in quotes"), (["One task", " "], b"Task 2 of 2 is empty"):
+        assert says in laptop.run("spawn", *mistake, *where, status=2).stderr
+    spawned = laptop.json("spawn", "The first", "-", "-f", "third.md", *where, input=b"The second")
+    assert [(each["name"], each["title"]) for each in spawned] == [
+        ("batch-1", "The first"),
+        ("batch-2", "The second"),
+        ("batch-3", "The third"),
+    ]
+    eventually(lambda: "limit of 2" in laptop.json("show", "batch-3")["evidence"])
+    assert len(github.runs) == 2
+    assert laptop.run("targets").stdout.split(b"\n")[1].split()[:6] == b"github* github - - 2 ready".split()
+    laptop.run("revoke", "batch-1")
+    eventually(lambda: len(github.runs) == 3 and github.runs[0].cancels)
+
+
+@pytest.fixture
+def ssh(laptop, tmp_path):
+    """The words that run a command through an sshd of our own, on loopback."""
+    if not SSHD or not shutil.which("ssh"):
+        pytest.skip("OpenSSH's sshd and ssh are not installed")
+    if os.getuid() == 0 and not os.path.isdir("/run/sshd") and os.uname().sysname == "Linux":  # noqa: PTH112
+        pytest.skip("as root, sshd needs the folder /run/sshd")
+    for name in "host", "user":
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
+    (tmp_path / "sshd").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
+        f"PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv HOME={tmp_path}\n"
+        + "UsePAM yes\n" * (os.getuid() == 0)  # without it, sshd turns away a root that has no password
+    )
+    laptop.start(SSHD, "-D", "-f", tmp_path / "sshd", "-E", tmp_path / "sshd.log")
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(listening)
+    options = ["BatchMode=yes", "IdentitiesOnly=yes", f"UserKnownHostsFile={tmp_path}/known"]
+    words = ["ssh", "-F", "none", "-i", str(tmp_path / "user"), "-p", str(port)]
+    return [*words, *(f"-o{option}" for option in options), f"{getpass.getuser()}@127.0.0.1"]
+
+
+def test_a_child_over_ssh_is_killed_and_retried_elsewhere_with_its_ids_and_checkpoint(laptop, ssh):
+    clone(laptop.work)
+    agent = (
+        'if test -e half; then cat half; else echo "half done: $(cat)" > half; '
+        'echo "$PPID $$ $SSH_CONNECTION"; exec sleep 100; fi'
+    )
+    laptop.configure(
+        '[limits]\nheartbeat = "5s"\ngrace = "10s"\nstop = "5s"\n'
+        f'[targets.box]\nkind = "command"\nlaunch = {json.dumps([*ssh, f"exec {BIN}/{{worker}}"])}\n'
+    )
+    laptop.run("spawn", "it's $HOME", "--name", "mover", "--", "sh", "-c", agent)
+    worker, sleeper, client, *_ = eventually(lambda: laptop.run("logs", "mover").stdout.split())
+    try:
+        eventually(lambda: laptop.json("show", "mover")["checkpoint_age"] is not None)
+    finally:
+        for pid in worker, sleeper:
+            os.kill(int(pid), signal.SIGKILL)
+    first = laptop.json("stop", "mover", "--wait")
+    assert (client, first["state"], first["target"], first["runtime"]) == (
+        b"127.0.0.1",
+        "uncertain",
+        "box",
+        "remote",
+    )
+    laptop.run("retry", "mover", "--on", "local")
+    laptop.run("wait", "mover")
+    second = laptop.json("show", "mover")
+    assert laptop.run("logs", "mover").stdout == b"half done: it's $HOME\n"
+    assert (second["child_id"], second["session_id"]) == (first["child_id"], first["session_id"])
+    assert (second["attempt"], second["runtime"]) == (2, "local")

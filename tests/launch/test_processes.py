@@ -1,0 +1,108 @@
+"""Local and command targets, with real processes under a service in memory."""
+
+import asyncio
+import json
+
+import psutil
+import pytest
+
+from admission import views
+from tests.launch.rig import refusal
+
+
+def box(script, more=""):
+    return f'[targets.box]\nkind = "command"\nlaunch = {json.dumps(["sh", "-c", script])}\n{more}\n'
+
+
+async def until(look):
+    async with asyncio.timeout(30):
+        while not (found := await look()):
+            await asyncio.sleep(0.02)
+    return found
+
+
+def said(child, words):
+    async def look():
+        return words in (await child.show()).evidence
+
+    return until(look)
+
+
+def lines(path, count):
+    async def look():
+        found = path.read_text().split() if path.exists() else []
+        return len(found) >= count and found
+
+    return until(look)
+
+
+def invited(invitation, key, proof=None):
+    return views.Invited(
+        name="", invitation_id="", invitation=invitation, service_key=key, expires_at=None, proof=proof
+    )
+
+
+async def test_a_script_that_only_triggers_a_job_gets_the_invitation_on_standard_input(
+    rig, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("REMOTE_CHILD_RELAY_TOKEN", "not for jobs")
+    service = await rig(box('(cat; echo "$REMOTE_CHILD_TRUST${REMOTE_CHILD_RELAY_TOKEN}") >> ~/given'))
+    child = await service.spawn()
+    invitation, proof, key = await lines(tmp_path / "given", 3)
+    await service.elapse(60)
+    worker = service.worker(invited(invitation, key, proof))
+    assert worker.invitation.address.startswith("https://tunnel.invalid/")
+    assert (await refusal(worker), (await child.show()).runtime) == (None, "remote")
+
+
+async def test_a_pipeline_with_tokens_is_given_no_secret(rig, tmp_path):
+    service = await rig(
+        box("cat >> ~/given", 'issuer = "github"\nclaims = { repository_id = 22, repository_owner_id = 11 }')
+    )
+    await service.spawn()
+    (invitation,) = await lines(tmp_path / "given", 1)
+    offer = invited(invitation, service.service.keyring.service_key)
+    assert await refusal(service.worker(offer, service.github.job(repository_id=23))) == "claim_mismatch"
+    assert await refusal(service.worker(offer, service.github.job())) is None
+
+
+async def test_a_failing_command_says_why_without_secrets_and_is_tried_again(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "hush-hush-hush")
+    service = await rig(
+        box('test -e ~/up && exec cat > ~/given; cat >&2; echo "no route, $DEPLOY_TOKEN" >&2; exit 255')
+    )
+    child = await service.spawn()
+    await said(child, "exited with status 255 before a job was admitted. *** *** no route, ***")
+    assert (child.info.state, (await service.parent.targets())[0].health) == ("queued", "failing")
+    (tmp_path / "up").touch()
+    await service.elapse(3)
+    invitation, proof = await lines(tmp_path / "given", 2)
+    assert (
+        await refusal(service.worker(invited(invitation, service.service.keyring.service_key, proof))) is None
+    )
+    await service.elapse(6)
+    assert (await service.parent.targets())[0].health == "ready"
+
+
+async def test_a_command_that_does_not_exist_ends_the_task(rig):
+    child = await (await rig('[targets.box]\nkind = "command"\nlaunch = "no-such-program x"')).spawn()
+    await said(child, "could not be started")
+    assert child.info.state == "error" and "no-such-program" in child.info.detail
+
+
+@pytest.mark.parametrize("stubborn", [False, True])
+async def test_a_revoked_launch_has_its_processes_ended_even_after_a_restart(rig, tmp_path, stubborn):
+    service = await rig(box("trap '' TERM; " * stubborn + "sleep 100 & echo $! > ~/pid; wait"))
+    child = await service.spawn()
+    sleeper = psutil.Process(int((await lines(tmp_path / "pid", 1))[0]))
+    await service.restart()
+    await child.revoke()
+    await service.elapse(50 if stubborn else 0)
+
+    async def gone():
+        try:
+            return sleeper.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert await until(gone)
