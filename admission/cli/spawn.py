@@ -121,7 +121,7 @@ def _outlook(to: Destination, count: int, lease: float) -> Iterator[str]:
     held = f", {to.at_once} at a time" if to.at_once and count > to.at_once else ""
     yield f"Target: {' or '.join(to.targets)}{f' ({to.repo})' if to.repo else ''}{held}."
     if not to.local:
-        result = "A result waits at the relay." if to.parks else "A job that ends waits that long to report."
+        result = "A result waits at the relay." if to.parks else "A job that ends early waits for it."
         yield (
             f"This machine may sleep for up to {format_duration(lease)} (--lease) once a job is admitted. "
             + result

@@ -5,13 +5,10 @@ from admission.service import Service
 from remote_child.addresses import is_loopback
 from remote_child.protocol.errors import Code, RemoteChildError
 
-_LINKING = 5  # seconds that a service which has just started is given to reach its relay
-
 
 class Reach:
     def __init__(self, service: Service) -> None:
-        self._route, self._clock = service.route, service.clock
-        self._linked_by = service.clock.steady() + _LINKING
+        self._route = service.route
         self._probes = Recent[str | None](service.clock, 5, lambda problem: problem is None)
 
     async def problem(self) -> str | None:
@@ -28,8 +25,6 @@ class Reach:
             )
 
     async def _probe(self) -> str | None:
-        while self._route.link_problem() and self._clock.steady() < self._linked_by:
-            await self._clock.sleep(0.05)
         if problem := await self._route.probe():
             self._route.doubt()
         return problem
