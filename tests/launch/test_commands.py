@@ -72,7 +72,8 @@ def ssh(laptop, tmp_path):
     (tmp_path / "sshd").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
         f"PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv HOME={tmp_path}\n"
-        + "UsePAM yes\n" * (os.getuid() == 0)  # without it, sshd turns away a root that has no password
+        + "UsePAM yes\n"
+        * (os.getuid() == 0)  # without it, sshd turns away a root that has no password
     )
     laptop.start(SSHD, "-D", "-f", tmp_path / "sshd", "-E", tmp_path / "sshd.log")
 
