@@ -1,0 +1,31 @@
+"""Choosing between the two stores. A service on SQLite never imports PostgreSQL's driver."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from admission.store import Store
+from admission.store.blobs import Blobs, FileBlobs
+from admission.store.sqlite import SqliteStore
+from remote_child.clock import Clock
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import Limits
+
+STORE_FILE = "store.sqlite"
+ARTIFACTS = "artifacts"
+
+
+async def open_storage(
+    folder: Path, database: str | None, limits: Limits, clock: Clock | None
+) -> tuple[Store, Blobs]:
+    """With no `clock`, the store keeps its own time."""
+    if database is None:
+        return SqliteStore(folder / STORE_FILE, limits, clock or Clock()), FileBlobs(folder / ARTIFACTS)
+    if find_spec("psycopg") is None:
+        raise RemoteChildError(
+            Code.CONFIG_INVALID, "`database` needs a driver. Install 'remote-child[postgres]'."
+        )
+    from admission.store.postgres import PostgresStore
+    from admission.store.postgres_blobs import PostgresBlobs
+
+    store = await PostgresStore(database, limits, clock).open()
+    return store, PostgresBlobs(store)
