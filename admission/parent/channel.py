@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 ANSWER_SECONDS = 120  # longer than the service holds any call
 
+# The variables that name a service on another machine.
+URL, CREDENTIAL, CA = "REMOTE_CHILD_URL", "REMOTE_CHILD_CREDENTIAL", "REMOTE_CHILD_CA"
+
 
 class Answer(NamedTuple):
     status: int
@@ -108,6 +111,11 @@ class LocalService:
 
     def token(self, running: Running) -> str:
         return credential(running.secret, self._parent, operator=self._operator)
+
+
+def names_remote_service() -> bool:
+    """Either variable counts, so that forgetting the other does not start a service here instead."""
+    return any(os.environ.get(name, "").strip() for name in (URL, CREDENTIAL))
 
 
 def _read_problem(answer: Answer) -> tuple[RemoteChildError, bool]:

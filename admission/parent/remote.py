@@ -1,0 +1,132 @@
+"""Reaching a service on another machine, over TLS and with a credential from its operator."""
+
+import os
+import re
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from admission.parent.channel import ANSWER_SECONDS, CA, CREDENTIAL, URL, Answer, Channel
+from remote_child.addresses import is_loopback, is_protected
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_FIRST_PATIENCE = 3  # until the service has answered once, the likeliest fault is a wrong address
+_LATER_PATIENCE = 120  # long enough for a database to fail over
+_PASTED = "\ufeff \t\r\n\"'"
+
+
+class _RemoteChannel(Channel):
+    """What is not given comes from the environment. The credential says which parent this is."""
+
+    def __init__(
+        self, name: str | None, url: str | None, credential: str | None, ca: str | Path | None
+    ) -> None:
+        super().__init__(_credential(credential or os.environ.get(CREDENTIAL, "")), patience=_FIRST_PATIENCE)
+        self.on_host = False
+        self._url = _url(url or os.environ.get(URL, ""))
+        name = (name or os.environ.get("REMOTE_CHILD_PARENT", "")).strip()
+        self._options: dict[str, Any] = {
+            "base_url": self._url,
+            "verify": _trust(ca or os.environ.get(CA, "").strip(_PASTED)),
+            "trust_env": not is_loopback(self._url),
+            "headers": {"Parent-Name": quote(os.fsencode(name))} if name else {},
+            "timeout": httpx.Timeout(ANSWER_SECONDS, connect=10),
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=16),  # each wait holds one
+        }
+
+    async def _reconnect(self) -> None:
+        """The client opens a new connection by itself."""
+
+    def _answer(self, response: httpx.Response) -> Answer:
+        is_json = response.headers.get("content-type") == "application/json"
+        if is_json:
+            self._patience = _LATER_PATIENCE
+        return Answer(response.status_code, is_json, response.content)
+
+    def _failure(self, error: httpx.RequestError) -> Exception:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            why = re.sub(r".*verify failed: |\.? \(_ssl.*", "", str(error))
+            return RemoteChildError(
+                Code.UNAUTHORIZED,
+                f"The certificate of {self._url} is not trusted ({why}). "
+                f"Check the address, or set {CA} to the file of the authority that signed it.",
+            )
+        return OSError(f"{self._url}: {str(error) or type(error).__name__}")
+
+
+class BlockingRemoteChannel(_RemoteChannel):
+    """For one-shot commands, which run with no event loop."""
+
+    def __init__(self, name: str | None) -> None:
+        super().__init__(name, None, None, None)
+        self._client = httpx.Client(**self._options)
+
+    async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
+        try:
+            return self._answer(self._client.post(path, content=body, headers=headers))
+        except httpx.RequestError as error:
+            raise self._failure(error) from None
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+
+class _AsyncRemoteChannel(_RemoteChannel):
+    client: httpx.AsyncClient
+
+    async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
+        try:
+            return self._answer(await self.client.post(path, content=body, headers=headers))
+        except httpx.RequestError as error:
+            raise self._failure(error) from None
+
+    async def _sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+
+@asynccontextmanager
+async def remote_channel(
+    name: str | None, url: str | None, credential: str | None, ca: str | Path | None
+) -> AsyncIterator[Channel]:
+    channel = _AsyncRemoteChannel(name, url, credential, ca)
+    async with httpx.AsyncClient(**channel._options) as channel.client:
+        yield channel
+
+
+def _url(text: str) -> str:
+    url = text.strip(_PASTED).rstrip("/")
+    if not is_protected(url) or set(url) & set("@?#"):
+        raise RemoteChildError(
+            Code.INVALID,
+            f'Set {URL} to the service\'s address, like "https://parent.example.com:8743". '
+            "http would expose the credential, so it is accepted only on loopback.",
+        )
+    return url
+
+
+def _credential(text: str) -> str:
+    if not re.fullmatch(r"rcc_[\w-]{20,200}", credential := text.strip(_PASTED), re.ASCII):
+        raise RemoteChildError(
+            Code.UNAUTHORIZED,
+            f"Set {CREDENTIAL} to a whole credential, from 'rcc_' on. "
+            "The service's operator makes one with `remote-child credential create`.",
+        )
+    return credential
+
+
+def _trust(ca: str | Path) -> ssl.SSLContext:
+    if not ca:
+        return httpx.create_ssl_context()
+    try:
+        return ssl.create_default_context(cafile=Path(ca).expanduser())
+    except OSError as error:
+        why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise RemoteChildError(Code.INVALID, f"{ca} cannot be used: {why}. Set {CA} to a PEM file.") from None
