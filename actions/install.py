@@ -53,8 +53,10 @@ def command_beside(module: str, home: Path) -> list[str]:
 
 def _command(folders: list[str], module: str, home: Path) -> list[str]:
     """Runs one of our modules, out of reach of the job's PYTHONPATH, site packages and working folder."""
+    # Until the worker handles it, a cancel's SIGINT should end the step with no traceback.
     code = (
-        f"import sys, pathlib; sys.path += {folders!r}; "
+        "import pathlib, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+        f"sys.path += {folders!r}; "
         f"from actions.{module} import main; main(pathlib.Path(sys.argv[1]))"
     )
     return [sys.executable, "-ISc", code, str(home)]
