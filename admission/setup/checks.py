@@ -1,7 +1,7 @@
 """Everything that a spawn on GitHub needs, looked at in turn. Nothing is started or changed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ from admission.parent import Parent
 from admission.setup import vendoring
 from admission.setup.mistakes import Finding, Verdict, mistakes
 from admission.setup.workflow import Workflow, read_local
-from admission.verifiers.issuers import find_issuer
+from admission.verifiers.issuers import DEFAULT_ISSUERS, Issuer, find_issuer
 from admission.verifiers.keys import IssuerKeys
 from admission.verifiers.tokens import LEEWAY
 from remote_child import __version__
@@ -26,6 +26,26 @@ from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import format_duration
 
 _PUSH = "Commit it, and push it to"
+
+
+def reachability(status: views.Status, api: str) -> Finding:
+    if status.problem:
+        fix = f"Start the tunnel to {status.listen} or the relay, or correct config.toml."
+        return Finding("reachability", "problem", status.problem, fix)
+    if is_loopback(status.address) and not is_loopback(api):
+        fix = f"Open an HTTP tunnel to {status.listen} and set public_url in {Home().config}, or set relay."
+        return Finding("reachability", "problem", "No job can reach this service.", fix)
+    return Finding("reachability", "ok", f"jobs are sent to {status.address}")
+
+
+def foreign_issuer(issuers: Sequence[Issuer], api: str) -> Finding | None:
+    """Every GitHub but github.com signs its jobs' tokens itself."""
+    host = login.host_of(api)
+    if tuple(issuers) != DEFAULT_ISSUERS or host == login.GITHUB or is_loopback(api):
+        return None
+    url = f"https://token.actions.{host}" if login.is_cloud(host) else f"https://{host}/_services/token"
+    fix = f'Add to config.toml: `[[issuers]]`, `kind = "github"`, `url = "{url}"`.'
+    return Finding("issuer", "problem", f"Only github.com's tokens are trusted, and not {host}'s.", fix)
 
 
 @dataclass
@@ -53,6 +73,11 @@ class Examination:
             with self._checking("workflow"):
                 if local := read_local(self.folder, self.path):
                     self._read(local)
+        if repo and not any(each.verdict == "problem" for each in self.findings):
+            with self._checking("spawn"):  # the service's own word, which covers its targets and its login
+                workflow = Path(self.path).name
+                await parent.destination(self.folder, repo=str(repo), workflow=workflow, ref=self.ref)
+                self._found("spawn", "ok", "the service would accept one")
         return self.findings
 
     def _find_repo(self) -> remotes.Repo | None:
@@ -66,9 +91,9 @@ class Examination:
 
     async def _on_github(self, github: GitHub, repo: remotes.Repo | None) -> None:
         if self._status:
-            self._reachability(self._status, github.login.api)
+            self.findings.append(reachability(self._status, github.login.api))
             with self._checking("issuer"):
-                await self._issuer()
+                await self._issuer(github.login.api)
         try:
             await self._token(github)
         finally:
@@ -79,20 +104,11 @@ class Examination:
                 with self._checking("workflow"):
                     await self._workflow(github, found)
 
-    def _reachability(self, status: views.Status, api: str) -> None:
-        if status.problem:
-            fix = f"Start the tunnel to {status.listen} or the relay, or correct config.toml."
-            self._found("reachability", "problem", status.problem, fix)
-        elif is_loopback(status.address) and not is_loopback(api):
-            fix = (
-                f"Open an HTTP tunnel to {status.listen} and set public_url in {Home().config}, or set relay."
-            )
-            self._found("reachability", "problem", "No job can reach this service.", fix)
-        else:
-            self._found("reachability", "ok", f"jobs are sent to {status.address}")
-
-    async def _issuer(self) -> None:
+    async def _issuer(self, api: str) -> None:
         issuers = [each for each in load_config(Home().config, self.env).issuers if each.kind == "github"]
+        if finding := foreign_issuer(issuers, api):
+            self.findings.append(finding)
+            return
         for issuer in issuers or [find_issuer(issuers, "github")]:
             try:
                 async with aclosing(IssuerKeys(issuer.iss, Clock(), None)) as keys:

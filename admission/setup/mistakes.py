@@ -25,12 +25,16 @@ def mistakes(workflow: Workflow, service_key: str | None) -> Iterator[Finding]:
         yield from _job(use, workflow.top)
         yield from _step(use)
         yield from _trust(use, workflow.top, service_key)
-    if not workflow.uses:
+    if workflow.uses:
+        return
+    calls_another = any("uses" in table(job) for job in table(workflow.top.get("jobs")).values())
+    if calls_another or "REMOTE_CHILD_TRUST" in workflow.source or "remote-child-worker" in workflow.source:
         yield _warning(
-            "No step uses the action, so the job itself was not checked.",
-            "That is right if it runs remote-child-worker or calls another workflow. If not, run "
-            "`remote-child init --force -- COMMAND`.",
+            "No step of its own uses the action, so its job was not checked.",
+            f"Check that the job has `id-token: write`, and trusts {service_key or 'this service'}.",
         )
+    else:
+        yield _problem("No step uses the action.", "Run `remote-child init --force -- COMMAND`.")
 
 
 def _trigger(top: Table) -> Iterator[Finding]:
