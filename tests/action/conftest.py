@@ -1,0 +1,26 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.action.runner import ROOT, Runner
+
+
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory):
+    """The action's requirements as files, so that no job of a test needs an index."""
+    if given := os.environ.get("ACTION_WHEELS"):
+        return given
+    folder = tmp_path_factory.mktemp("wheels")
+    download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder]
+    lock = ROOT / "actions" / "requirements-acp.txt"
+    done = subprocess.run([sys._base_executable, "-m", "pip", *download, "-r", lock], capture_output=True)
+    if done.returncode:
+        pytest.skip("pip cannot download the action's wheels; ACTION_WHEELS can name a folder of them")
+    return str(folder)
+
+
+@pytest.fixture
+def runner(tmp_path, laptop):
+    return Runner(tmp_path, laptop)

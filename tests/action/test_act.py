@@ -1,0 +1,37 @@
+"""Each test of under_act.py, in a namespace with only loopback, because act probes for its address."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.action.runner import ROOT
+
+SCENARIOS = Path(__file__).with_name("under_act.py")
+ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def act():
+    for program in "act", "unshare", "ip":
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+    if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a network namespace")
+
+
+@pytest.mark.parametrize("scenario", re.findall(r"(?m)^def (test_\w+)", SCENARIOS.read_text()))
+def test_under_act(scenario, wheels, tmp_path):
+    options = ["--quiet", "--tb=short", "--timeout=110", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
+    done = subprocess.run(
+        [*ISOLATED, sys.executable, "-m", "pytest", *options, f"{SCENARIOS}::{scenario}"],
+        env={**os.environ, "ACTION_WHEELS": wheels},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr

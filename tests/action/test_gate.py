@@ -1,0 +1,135 @@
+"""The action with no `run`, and the finish step."""
+
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.laptop import eventually
+
+# It leaves its session, its parent and SIGTERM behind, and keeps writing.
+DAEMON = """(setsid sh -c 'trap "" TERM; echo $$ > "$HOME/pid"; while :; do echo >> log; sleep 0.05; done' \
+    > /dev/null 2>&1 &)"""
+
+
+def holders(runner):
+    def is_ours(process):
+        command = " ".join(process.info["cmdline"] or [])
+        return "actions.holder" in command and str(runner.temp) in command
+
+    return list(filter(is_ours, psutil.process_iter(["cmdline"])))
+
+
+def gone(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.fixture(autouse=True)
+def no_holder_is_left(runner):
+    yield
+    left = holders(runner)
+    for holder in left:
+        holder.kill()
+    assert not left
+
+
+def test_later_steps_work_as_the_child_and_finish_reports_their_patch(runner):
+    runner.invite("A private task")
+    path, earlier = runner.env["PATH"], runner.run("exec sleep 600")
+    gate = runner.installed().end()
+    assert gate.outputs["state"] == runner.shown()["state"] == "running"
+    assert gate.outputs["folder"] == str(runner.checkout)
+    assert (runner.env["PATH"], gate.files["GITHUB_PATH"].read_text()) == (path, "")
+
+    runner.laptop.run("steer", "job", "Be brief")
+    steered = '"$REMOTE_CHILD_WORKER" steering --wait 60s'
+    runner.run(f'(cat "$REMOTE_CHILD_TASK_FILE"; echo; {steered}) > notes.txt').end()
+    finish = runner.finish(summary="All done").end()
+
+    assert finish.outputs == {"state": "completed"}
+    assert (runner.shown()["state"], runner.shown()["summary"]) == ("completed", "All done")
+    assert b"+A private task\n+Be brief\n" in runner.laptop.run("diff", "job").stdout
+    assert "private" not in gate.log + gate.summary + finish.log + finish.summary
+    assert earlier.process.poll() is None
+    assert runner.finish().end().outputs == {"state": "completed"}
+
+
+@pytest.mark.parametrize(
+    ("status", "ending"),
+    [("failure", ["error", "step_failed"]), ("cancelled", ["cancelled", "job_cancelled"])],
+)
+def test_the_jobs_status_becomes_the_ending(runner, status, ending):
+    runner.invite()
+    runner.installed().end()
+    assert "job.status" in runner.finish("done").end(78).errors[0]
+    runner.finish(status).end()
+    assert [runner.shown()[field] for field in ("state", "reason")] == ending
+
+
+def test_a_stop_is_acknowledged_only_by_finish_and_once_the_processes_are_gone(runner, tmp_path):
+    runner.invite()
+    runner.installed().end()
+    runner.run(f"touch log; {DAEMON}").end()
+    daemon = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    runner.laptop.start("remote-child", "stop", "job")
+    eventually(lambda: runner.shown()["state"] == "cancelling")
+
+    # The job did not notice, and what follows must not take its work as done.
+    assert runner.finish("success").end(125).outputs == {"state": "cancelled"}
+    assert gone(daemon)
+    assert runner.shown()["state"] == "cancelled"
+    lines = (runner.checkout / "log").read_bytes().count(b"\n")
+    assert runner.laptop.run("diff", "job").stdout.splitlines().count(b"+") == lines
+
+
+def test_a_limit_ends_the_running_step_though_nobody_cancels_the_run(runner):
+    runner.invite("Work", "--max-cost", "1")
+    runner.installed().end()
+    runner.run('"$REMOTE_CHILD_WORKER" usage --cost-usd 2; env -i sleep 600; touch unreached').end(
+        -signal.SIGTERM
+    )
+    runner.finish("failure").end()
+    assert [runner.shown()[field] for field in ("state", "reason")] == ["cancelled", "cost_limit"]
+    assert not (runner.checkout / "unreached").exists()
+
+
+def test_a_refused_gate_fails_and_leaves_finish_nothing_to_do(runner):
+    runner.invite()
+    runner.env |= runner.laptop.github.job().env
+    assert "claim_mismatch" in runner.installed().end(77).errors[0]
+    assert runner.finish("failure").end().outputs == {}
+
+
+def test_a_cancel_while_it_waits_for_admission_keeps_the_gate_shut(runner):
+    runner.invite()
+    github = runner.laptop.github
+    with github.outage("token"):
+        gate = runner.installed()
+        eventually(lambda: any("token" in str(call) for call in github.calls))
+        gate.process.send_signal(signal.SIGINT)
+        assert gate.end(130).outputs == {}
+    assert runner.shown()["state"] == "invited"
+
+
+@pytest.mark.parametrize("cause", ["signal", "job's end"])
+def test_a_holder_that_no_finish_step_calls_ends_and_claims_no_cancellation(runner, tmp_path, cause):
+    runner.invite()
+    if cause == "signal":
+        runner.installed().end()
+        holders(runner)[0].terminate()
+    else:
+        (tmp_path / "Runner.Worker").symlink_to("/bin/sh")
+        runner.installed(under=[tmp_path / "Runner.Worker", "-c", '"$@"; true', "job"]).end()
+    eventually(lambda: not holders(runner))
+    assert [runner.shown()[field] for field in ("state", "reason")] == ["error", "gate_abandoned"]
+    runner.finish().end(70)
+
+
+def test_finish_fails_if_the_holder_was_killed(runner):
+    runner.invite()
+    runner.installed().end()
+    holders(runner)[0].kill()
+    assert "uncertain" in runner.finish().end(125).errors[0]

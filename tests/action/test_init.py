@@ -1,0 +1,168 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+from hypothesis import example, given, strategies
+
+from admission.agents import AGENTS
+from admission.setup import vendoring
+from admission.setup.initializing import initialize
+from admission.setup.mistakes import mistakes
+from admission.setup.template import Plan, render
+from admission.setup.workflow import Workflow
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.keys import SigningKey, format_service_key, parse_service_keys
+from tests.action.clones import WORKFLOW, clone, push
+from tests.action.runner import ROOT
+from tests.workspace.repos import contents, git, write
+
+MINE, THEIRS = (format_service_key(SigningKey().public) for _ in range(2))
+PLANS = {
+    "command": Plan("ubuntu-latest", run="./agent.sh --fast", secrets=["API_KEY"]),
+    "gate": Plan("macos-latest", secrets=["API_KEY"]),
+    "published-gate": Plan("ubuntu-latest", action="octo-org/tools@v1"),
+    **{name: Plan("ubuntu-latest", agent=agent) for name, agent in AGENTS.items()},
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    git(tmp_path, "init", "--quiet")
+    return tmp_path
+
+
+def test_it_writes_a_workflow_with_least_permissions_and_all_that_the_action_needs(laptop):
+    root = clone(laptop)
+    (root / "src").mkdir()
+    said = laptop.run("init", "--secret", "API_KEY", "--", "./agent", "two words", cwd=root / "src").stdout
+    assert b"gh secret set API_KEY" in said
+
+    workflow = Workflow((root / WORKFLOW).read_text(), WORKFLOW)
+    (use,) = workflow.uses
+    assert use.given("run") == "./agent 'two words'"
+    assert use.step["env"] == {"API_KEY": "${{ secrets.API_KEY }}"}
+    assert workflow.keys == [laptop.json("status")["service_key"]]
+    assert use.job["permissions"] == {"contents": "read", "id-token": "write"}
+    push(laptop)
+    assert git(root, "status", "--porcelain", "--ignored") == ""
+
+    assert laptop.json("init")["changed"] == []
+    assert laptop.json("init", "--trust", THEIRS)["trust"] == [THEIRS, *workflow.keys]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "init --gate"),
+        (["--gate", "--", "true"], "only one"),
+        (["--action", "o/r@v1"], "Give a COMMAND"),
+        (["--gate", "--action", "o/r"], "OWNER/REPO@v1"),
+        (["--gate", "--secret", "KEY=sk-a-real-value"], "like API_KEY"),
+        (["--gate", "--trust", "nonsense"], "not a service key"),
+        (["--gate", "--workflow", "../../elsewhere.yml"], "file name"),
+    ],
+)
+def test_bad_options_are_named_and_nothing_is_written(laptop, arguments, said):
+    root = clone(laptop)
+    done = laptop.run("init", *arguments, status=None)
+    assert done.returncode
+    assert said in done.stderr.decode()
+    assert b"sk-a-real" not in done.stderr
+    assert not (root / ".github").exists()
+
+
+def test_every_workflow_that_it_writes_satisfies_doctor():
+    for plan in PLANS.values():
+        assert list(mistakes(Workflow(render(plan, [MINE]), WORKFLOW), MINE)) == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_every_workflow_that_it_writes_satisfies_actionlint(root):
+    for name, plan in PLANS.items():
+        initialize(root, f".github/workflows/{name}.yml", [MINE], plan, force=False)
+    local = render(PLANS["published-gate"], [MINE]).replace("octo-org/tools", f"./{vendoring.FOLDER}")
+    write(root, {WORKFLOW: local.replace("@v1", "")})
+    done = subprocess.run(["actionlint"], cwd=root, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+@given(strategies.text(min_size=1))
+@example("true")
+@example("a: b # c")
+@example("echo '${{ secrets.KEY }}'\nexit")
+def test_any_command_reaches_the_action_unchanged(command):
+    step = yaml.safe_load(render(Plan("ubuntu-latest", run=command), [MINE]))["jobs"]["child"]["steps"][1]
+    assert step["with"]["run"] == command.replace("${{", "${{ '${{' }}")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "trust",
+    [
+        f"|\n            {THEIRS}  # desk",
+        f">-  # ours\n\n              {THEIRS}",
+        f"{THEIRS}  # desk",
+        f"&keys '{THEIRS}'",
+        "",
+        "|",
+    ],
+)
+def test_a_second_machine_adds_its_key_and_changes_nothing_else(root, trust, newline):
+    written = render(PLANS["command"], ["KEY"]).replace("name: remote-child\n", "name: Agentes ñ 🚀\n", 1)
+    head, tail = (
+        part.replace("\n", newline) for part in f"\ufeff{written}# mine\n".split(" |\n            KEY")
+    )
+    write(root, {WORKFLOW: head + f" {trust}".rstrip().replace("\n", newline) + tail})
+
+    initialize(root, WORKFLOW, [MINE], None, force=False)
+
+    source = (root / WORKFLOW).read_bytes().decode()
+    assert source.startswith(head)
+    assert source.endswith(tail)
+    assert source.count("\n") == source.count(newline)
+    assert ("# desk" in source) == ("# desk" in trust)
+    keys = parse_service_keys(Workflow(source, WORKFLOW).uses[0].given("trust"))
+    assert list(map(format_service_key, keys)) == [MINE, *([THEIRS] if THEIRS in trust else [])]
+
+
+def test_a_workflow_is_replaced_only_by_force_and_keeps_its_keys(root):
+    initialize(root, WORKFLOW, [THEIRS], PLANS["command"], force=False)
+    assert initialize(root, WORKFLOW, [MINE], PLANS["command"], force=False).trust == [MINE, THEIRS]
+    before = contents(root)
+    with pytest.raises(RemoteChildError, match="--force"):
+        initialize(root, WORKFLOW, [MINE], PLANS["gate"], force=False)
+    assert contents(root) == before
+    assert initialize(root, WORKFLOW, [MINE], PLANS["gate"], force=True).trust == [MINE, THEIRS]
+
+
+def test_a_published_action_is_not_copied(root):
+    assert initialize(root, WORKFLOW, [MINE], PLANS["published-gate"], force=False).changed == [WORKFLOW]
+    assert "uses: octo-org/tools/actions/finish@v1" in (root / WORKFLOW).read_text()
+
+
+def test_an_old_copy_is_brought_up_to_date_and_a_strangers_folder_is_left_alone(root):
+    copy = root / vendoring.FOLDER
+    write(copy, {"action.yml": "name: mine\n"})
+    with pytest.raises(RemoteChildError, match="something else"):
+        vendoring.vendor(root)
+    (copy / "action.yml").unlink()
+    assert vendoring.vendor(root)
+    fresh = contents(copy)
+    write(copy, {"worker_sdk/removed.py": "", "worker_sdk/gate.py": "old"})
+    assert vendoring.vendor(root)
+    assert contents(copy) == fresh
+
+
+@pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
+def test_an_installed_wheel_makes_the_same_copy_as_a_clone(tmp_path):
+    subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    code = "import pathlib, admission.setup.vendoring as v; v.vendor(pathlib.Path('../a')); print(v.__file__)"
+    used = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True)
+    assert used.startswith(str(tmp_path))
+    vendoring.vendor(tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")

@@ -1,0 +1,156 @@
+"""From the step's first line to a worker that runs outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from actions.install import _shares
+from admission.setup import vendoring
+from tests.action.runner import ROOT
+from tests.workspace.repos import commit, git, write
+
+PYTHON = Path(sys._base_executable).resolve()
+
+
+def pins(lock):
+    blocks = re.split(r"(?m)^(?=\w)", lock)[1:]
+    return {block.split()[0]: set(re.findall(r"--hash=(\S+)", block)) for block in blocks}
+
+
+@pytest.mark.parametrize(("group", "file"), [("worker", "requirements"), ("worker-acp", "requirements-acp")])
+def test_the_locked_requirements_are_in_step_with_uv_lock(group, file):
+    packages = tomllib.loads((ROOT / "uv.lock").read_text())["package"]
+    project = next(package for package in packages if package["name"] == "remote-child")
+    needed, wanted = list(project["dev-dependencies"][group]), {}
+    for need in needed:
+        for package in packages:
+            if package["name"] == need["name"] and need.get("version") in (None, package["version"]):
+                files = [*package["wheels"], *([package["sdist"]] if "sdist" in package else [])]
+                wanted[f"{package['name']}=={package['version']}"] = {each["hash"] for each in files}
+                needed += package.get("dependencies", [])
+    assert pins((ROOT / "actions" / f"{file}.txt").read_text()) == wanted, "run scripts/lock-action"
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_the_pips_share_every_requirement_with_all_its_hashes(count):
+    lock = (ROOT / "actions" / "requirements.txt").read_text()
+    shares = [pins(share) for share in _shares(lock, count)]
+    assert all(shares)
+    assert sum(map(len, shares)) == len(pins(lock))
+    assert {pin: hashes for share in shares for pin, hashes in share.items()} == pins(lock)
+
+
+def old_python(folder):
+    """A python3 that answers as 3.9 would, for a job that has selected one."""
+    code = "import sys; sys.version_info = (3, 9, 0); exec(sys.argv[2])"
+    write(folder, {"python3": f'#!/bin/sh\nexec "{PYTHON}" -Ic "{code}" "$@"\n'})
+    (folder / "python3").chmod(0o755)
+    return folder
+
+
+def test_it_works_whatever_python_the_job_chose_and_leaves_no_trace(runner, wheels, tmp_path):
+    copy = runner.checkout / "my actions"
+    copy.mkdir()
+    vendoring.vendor(copy)
+    commit(runner.checkout, {"click.py": "raise SystemExit('the checkout was imported')\n"})
+    cache = tmp_path / "tool cache" / "Python" / "3.13.1" / "x64" / "bin"
+    cache.mkdir(parents=True)
+    (cache / "python3").symlink_to(PYTHON)
+    write(tmp_path, {"constraints.txt": "httpx==0.1\n"})
+    runner.env |= {
+        "PATH": f"{old_python(tmp_path / 'old')}:{os.defpath}",
+        "RUNNER_TOOL_CACHE": str(tmp_path / "tool cache"),
+        "PYTHONPATH": str(runner.checkout),
+        "PIP_FIND_LINKS": wheels,
+        "PIP_REQUIRE_VIRTUALENV": "1",
+        "PIP_USER": "1",
+        "PIP_CONSTRAINT": str(tmp_path / "constraints.txt"),
+    }
+    runner.invite()
+    agent = """
+        git status --porcelain --ignored
+        command -v python3; echo "$PYTHONPATH"; echo "${PIP_CONSTRAINT##*/}"
+        rm -r 'my actions'
+        remote-child-worker send 'still here'
+    """
+    step = runner.uses(copy / vendoring.FOLDER, run=agent).end()
+
+    said = runner.laptop.run("logs", "job").stdout.decode().splitlines()
+    assert said == [str(tmp_path / "old" / "python3"), str(runner.checkout), "constraints.txt"]
+    assert b"still here" in runner.laptop.run("inbox").stdout
+    assert step.outputs["state"] == "completed"
+    assert step.files["GITHUB_ENV"].read_text() == step.files["GITHUB_PATH"].read_text() == ""
+    assert "?" not in git(runner.checkout, "status", "--porcelain", "--ignored")
+    assert step.log.count(runner.invitation) == step.log.count(f"::add-mask::{runner.invitation}\n") == 1
+
+
+def test_an_externally_managed_python_is_used_as_it_is(runner, wheels):
+    probe = "import pip, sys, sysconfig; open(sysconfig.get_path('stdlib') + '/EXTERNALLY-MANAGED'); print(1)"
+    if subprocess.run(["sh", "-c", '/usr/bin/python3 -Ic "$0"', probe], capture_output=True).returncode:
+        pytest.skip("the system Python is not an externally managed one with pip")
+    version = subprocess.check_output(["/usr/bin/python3", "-V"], text=True).split()[1]
+    if not version.startswith("{}.{}.".format(*sys.version_info)):
+        pytest.skip("the wheels are for another Python than the system's")
+    runner.env["PIP_FIND_LINKS"] = wheels
+    runner.invite()
+    runner.uses(ROOT, run='readlink "/proc/$PPID/exe"').end()
+    assert runner.laptop.run("logs", "job").stdout.startswith(b"/usr/bin/python3")
+
+
+ACP_AGENT = """
+import json, sys
+results = {
+    "initialize": {"protocolVersion": 1},
+    "session/new": {"sessionId": "one"},
+    "session/prompt": {"stopReason": "end_turn"},
+}
+for call in map(json.loads, sys.stdin):
+    if call["method"] == "session/prompt":
+        open("prompt.json", "w").write(json.dumps(call["params"]["prompt"]))
+        answer = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Fixed"}}
+        update = {"sessionId": "one", "update": answer}
+        print(json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": update}))
+    print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": results[call["method"]]}), flush=True)
+"""
+
+
+def test_the_acp_input_installs_what_an_agent_needs_and_speaks_to_it(runner, wheels, tmp_path):
+    write(tmp_path, {"agent.py": ACP_AGENT})
+    runner.env |= {"PIP_FIND_LINKS": wheels, "PATH": f"{PYTHON.parent}:{os.defpath}"}
+    runner.invite("Fix the test")
+    assert runner.uses(ROOT, run="python3 ~/agent.py", acp="true").end().outputs["state"] == "completed"
+    assert "Fix the test" in (runner.checkout / "prompt.json").read_text()
+
+
+def test_a_wheel_that_was_altered_is_refused_before_admission(runner, wheels, tmp_path):
+    altered = shutil.copytree(wheels, tmp_path / "wheels")
+    with next(altered.glob("idna-*")).open("ab") as wheel:
+        wheel.write(b"\0")
+    runner.env |= {"PIP_FIND_LINKS": str(altered), "PATH": f"{PYTHON.parent}:{os.defpath}"}
+    runner.invite()
+    (error,) = runner.uses(ROOT, run="true").end(78).errors
+    assert "DO NOT MATCH THE HASHES" in error
+    assert runner.shown()["state"] == "invited"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "yaml"),
+    [
+        ({"run": "true"}, "workflow_dispatch:\n    inputs:\n      invitation:"),
+        ({"acp": "true"}, "run: opencode acp"),
+        ({"echo": "yes\n::set-output name=a::b"}, "echo: true"),
+        ({"give_up": "soon"}, "give-up: 15m"),
+    ],
+)
+def test_a_misused_input_is_named_with_its_yaml_before_anything_is_installed(runner, inputs, yaml):
+    runner.env["PATH"] = f"{PYTHON.parent}:{os.defpath}"
+    step = runner.uses(ROOT, **inputs).end(78)
+    assert yaml in step.errors[0]
+    assert len(step.log.splitlines()) == 1
+    assert not list(runner.temp.glob("remote-child-*"))
