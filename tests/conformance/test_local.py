@@ -1,0 +1,34 @@
+"""A local child is a real process behind the same admission. It comes by loopback under any wiring."""
+
+from pathlib import Path
+
+AGENT = """
+cat; echo; echo "$REMOTE_CHILD_SOCKET"
+if remote-child-worker permit execute:make; then echo allowed; else echo denied; fi
+remote-child-worker send "$(remote-child-worker steering --wait 60s)"
+exec sleep 600
+"""
+
+
+async def test_two_in_turn_take_the_same_verbs_and_share_no_socket_or_approval(laptop):
+    sockets = []
+    async with laptop.parent() as parent:
+        for settle, verdict in (parent.approve, "allowed"), (parent.deny, "denied"):
+            child = await parent.spawn(
+                "The task", name="job", on="local", command=["sh", "-c", AGENT], folder=laptop.work
+            )
+            info = await child.wait()
+            assert (info.runtime, info.state, info.attempt) == ("local", "running", 1)
+            await settle(info.requests[0].id)
+            await child.steer("Go left")
+            assert (await parent.inbox.claim(timeout=60)).text == "Go left"
+            await child.stop()
+            assert (await child.wait()).state == "cancelled"
+
+            task, socket, said = (await child.logs()).decode().splitlines()[:3]
+            assert (task, said, Path(socket).exists()) == ("The task", verdict, False)
+            assert [receipt.status for receipt in await child.receipts()] == ["applied"] * 3
+            sockets.append(socket)
+            await child.delete()
+        assert await parent.children() == []
+    assert sockets[0] != sockets[1]

@@ -1,0 +1,94 @@
+"""Wherever the service dies, both sides carry on from where they were."""
+
+import asyncio
+
+from admission.rules.leased import Arrival
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Heartbeat
+from tests.conformance.world import Agent
+
+
+class OnEachSideOfEachCommit:
+    """Kills the service just before each new write, then just after it, and then lets it through."""
+
+    def __init__(self):
+        self.seen = set()
+
+    def __call__(self, side, rule, arguments):
+        frame = next((each.frame for each in arguments if isinstance(each, Arrival)), None)
+        if frame is None:
+            write = rule.__name__, next((each.asked for each in arguments if hasattr(each, "asked")), None)
+        else:
+            write = (
+                type(frame.body).__name__,
+                frame.body.received if isinstance(frame.body, Heartbeat) else frame.number,
+            )
+        new = (side, *write) not in self.seen
+        self.seen.add((side, *write))
+        return new
+
+
+async def insist(world, call, **arguments):
+    """Repeat a parent's call under one key, as its client would."""
+    while True:
+        try:
+            return await world.parent.channel.send(call, call, **arguments)
+        except RemoteChildError as error:
+            assert error.code == Code.SERVICE_UNAVAILABLE
+            await world.tick()
+
+
+async def test_a_whole_life_with_a_death_on_each_side_of_each_commit(world):
+    invited = await world.invite("job")
+    world.dies_at = OnEachSideOfEachCommit()
+    agent = Agent(world, invited)
+    await world.until(agent.opened())
+
+    await insist(world, "steer", name="job", text="Go left")
+    assert await world.eventually(agent.child.steering) == ["Go left"]
+    await world.until(agent.child.send("Going left"))
+    asking = asyncio.ensure_future(agent.child.ask_permission("execute:ls"))
+    info = await world.reaches("job", health="waiting")
+    await insist(world, "approve", id=info.requests[0].id)
+    assert await world.until(asking) is True
+    agent.child.write("Done\n")
+    await world.until(agent.child.checkpoint("The plan"))
+    await agent.finish()
+
+    child = await world.child("job")
+    (attempt,) = child.info.attempts
+    assert (agent.models_started, attempt.state, attempt.missing_frames) == (1, "completed", {})
+    assert attempt.output.verified and attempt.checkpoints[0].verified and await child.logs() == b"Done\n"
+    assert await world.statuses("job") == ["applied", "applied"]
+    assert [item.kind async for item in child.messages()] == ["message", "request", "outcome"]
+    once = ["admitted", "started", "steer", "message", "request", "resolved", "answer", "checkpoint", "ended"]
+    assert sorted(event.kind for event in await world.audit("job", *once)) == sorted(once)
+    died_after = {write for side, write, _ in world.dies_at.seen if side == "after"}
+    assert died_after >= {
+        "admit",
+        "once",
+        "Start",
+        "Heartbeat",
+        "Acknowledge",
+        "Message",
+        "Request",
+        "Output",
+        "Put",
+        "Checkpoint",
+        "Report",
+    }
+
+
+async def test_a_stop_in_flight_is_carried_out_once(world):
+    agent = await world.agent("job")
+    world.dies_at = OnEachSideOfEachCommit()
+    await insist(world, "stop", name="job")
+    await world.until(agent.task)
+    assert [event.state for event in await world.audit("job", "stop", "ended")] == ["cancelling", "cancelled"]
+
+
+async def test_a_live_child_keeps_the_terms_that_it_was_given(world):
+    await world.running("job")
+    await world.restart(heartbeat=5)
+    await world.elapse(25)
+    assert (await world.show("job")).state == "running"
