@@ -93,9 +93,13 @@ class World(MemoryService):
         self._dead, self.service.route.public = False, self.address
         self.service.store.write = self._fallible(self.service.store.write)
 
-    async def tick(self):
+    async def revive(self):
+        """Start the service again, if it has met what `dies_at` looks for."""
         if self._dead:
             await self.restart()
+
+    async def tick(self):
+        await self.revive()
         await super().tick()
 
     def connect(self, name):

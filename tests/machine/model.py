@@ -1,0 +1,211 @@
+"""Parents and workers acting through faults, and a ledger of all that each was told.
+
+The six invariants are checked against that ledger: two as each reply comes, and four after every step.
+"""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+
+from admission.rules import leased
+from admission.testing.worker import ScriptedWorker, Sealed
+from remote_child.protocol import frames
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.replies import Admitted, Attached, Beat, Refusal
+from remote_child.protocol.sealing import Unsealed
+from remote_child.protocol.states import LIVE
+
+FAULTS = (
+    "reply lost",
+    "delayed",
+    "write 1 fails",
+    "write 2 fails",
+    "write 3 fails",
+    "dies before",
+    "dies after",
+)
+_UNKNOWN_FATE = (Code.SERVICE_UNAVAILABLE, Code.STORE_UNAVAILABLE)
+
+
+@dataclass
+class Job:
+    """A worker, with what it has tried and what it was told had been recorded."""
+
+    worker: ScriptedWorker
+    ref: str
+    reports_sent: set = field(default_factory=set)
+    reported: bool = False
+    said: list = field(default_factory=list)
+    checkpoints: set = field(default_factory=set)
+    output_size: int = 0
+    received: int = 0
+    epochs: dict = field(default_factory=dict)  # by the key of the attach that was granted each
+
+    @property
+    def admitted(self):
+        return getattr(self.worker, "admitted", None)
+
+
+@dataclass
+class Packet:
+    job: Job
+    frame: frames.Frame
+    sealed: Sealed
+
+
+def output_between(start, end):
+    """Every worker writes the same endless text, so a byte in the wrong place shows."""
+    return bytes(offset % 251 for offset in range(start, end))
+
+
+class Model:
+    def __init__(self, world):
+        self.world = world
+        self.jobs, self.wire, self.refs, self.deleted = [], [], [], set()
+        self.winners = defaultdict(set)  # the keys admitted, by invitation
+        self.steers = defaultdict(list)  # those that the parent has a receipt for, by child
+        self.readers = defaultdict(set)  # the attempts that were sent each command
+        self.approvals = Counter()
+        self._serial = count()
+
+    def unique(self):
+        return f"text {next(self._serial)}"
+
+    def add_job(self, worker, ref):
+        self.jobs.append(Job(worker, ref))
+        return self.jobs[-1]
+
+    async def order(self, call, fault, **arguments):
+        """A parent's call, repeated under its key until its fate is known. None if it was refused."""
+        key = self.unique()
+        for each in fault, None, None:
+            await self._arm(each)
+            try:
+                answer = await self.world.parent.channel.call(call, object, key, **arguments)
+                if each != "reply lost":
+                    return answer
+            except RemoteChildError as error:
+                if error.code not in _UNKNOWN_FATE:
+                    return None
+            finally:
+                await self._arm(None)
+        raise AssertionError("A call failed with no fault.")
+
+    async def send(self, job, frame, fault):
+        """A frame is repeated until it is answered, unless it is delayed. It stays on the wire either way."""
+        self.wire.append(packet := Packet(job, frame, job.worker.seal(frame)))
+        if fault != "delayed" and not await self.deliver(packet, fault):
+            assert await self.deliver(packet, None)
+
+    async def deliver(self, packet, fault):
+        job, frame = packet.job, packet.frame
+        before = await self._stored(job)
+        await self._arm(fault)
+        reply = None
+        with suppress(Unsealed):
+            reply = packet.sealed.open(await self.world.post(packet.sealed.request))
+        await self._arm(None)
+        if isinstance(frame, frames.Leased) and isinstance(frame.body, frames.Report):
+            job.reports_sent.add(frame.body.outcome)
+        if reply is None or (isinstance(reply.body, Refusal) and reply.body.code in _UNKNOWN_FATE):
+            return False
+        if fault != "reply lost":
+            job.worker.learn(frame, reply)
+        if isinstance(reply.body, Admitted):
+            self.winners[frame.invitation_id].add(job.worker.key.public)
+            await self._check_durable(job, reply.body)
+        elif isinstance(frame, frames.Leased) and not isinstance(reply.body, Refusal):
+            self._check_authority(before, frame, reply)
+            self._note(job, frame, reply.body)
+        return fault != "reply lost"
+
+    async def check(self):
+        for keys in self.winners.values():
+            assert len(keys) == 1, "one child to an invitation"
+        for readers in self.readers.values():
+            assert len(readers) == 1, "nothing takes effect twice: a command reached two attempts"
+        assert max(self.approvals.values(), default=1) == 1, (
+            "nothing takes effect twice: a request's resolution"
+        )
+        for ref in self.refs:
+            if ref not in self.deleted:
+                await self._check_child(ref)
+
+    async def _check_durable(self, job, admitted):
+        child = await self.world.witness.read(leased.addressed, admitted.identity.child_id)
+        keys = [attempt.worker_key for attempt in child.attempts] if child else []
+        assert keys[admitted.identity.attempt - 1 :] == [job.worker.key.public], (
+            "no work before a durable admission"
+        )
+
+    def _check_authority(self, before, frame, reply):
+        attempt = before.attempts[frame.attempt - 1]
+        current = attempt is before.attempt and not before.deleted
+        if reply.standing == "live":
+            assert current and before.state in LIVE and not attempt.stop, "no work without a live admission"
+        if frame.key not in (attempt.attach_key, *(last.key for last in attempt.streams.values())):
+            assert current, "one live epoch: an old attempt was heard"
+            assert frame.epoch == attempt.epoch or isinstance(frame.body, frames.Report), "one live epoch"
+
+    def _note(self, job, frame, result):
+        match frame.body, result:
+            case frames.Message(text) | frames.Request(subject=text), _ if text not in job.said:
+                job.said.append(text)
+            case frames.Output(offset, data), _:
+                job.output_size = max(job.output_size, offset + len(data))
+            case frames.Checkpoint(name), _:
+                job.checkpoints.add(name)
+            case frames.Report(), _:
+                job.reported = True
+            case _, Attached(epoch):
+                assert job.epochs.setdefault(frame.key, epoch) == epoch, (
+                    "nothing takes effect twice: an attach"
+                )
+                assert len(set(job.epochs.values())) == len(job.epochs), "one live epoch: granted twice"
+            case _, Beat(commands=commands):
+                for command in commands:
+                    job.received = max(job.received, command.number)
+                    self.readers[job.ref, command.number].add(frame.attempt)
+
+    async def _check_child(self, ref):
+        child = await self.world.child(ref)
+        items = [item async for item in child.messages() if item.kind != "outcome"]
+        steers = [receipt.text for receipt in await child.receipts() if receipt.kind == "steer"]
+        for texts in [item.text for item in items], steers:
+            assert len(texts) == len(set(texts)), "nothing takes effect twice"
+        assert steers == self.steers[ref], (
+            "nothing acknowledged is lost, and nothing refused is done: a steer"
+        )
+        assert child.info.health != "orphaned" or child.info.ended or child.info.state == "cancelling"
+
+        jobs = {job.admitted.identity.attempt: job for job in self.jobs if job.ref == ref and job.admitted}
+        assert len(jobs) <= len(child.info.attempts), "nothing acknowledged is lost: an admission"
+        for attempt in child.info.attempts:
+            job = jobs.get(attempt.number)
+            if attempt.state in ("cancelled", "completed", "error"):
+                assert job and attempt.state in job.reports_sent, "cancelled only after an acknowledgement"
+            if job:
+                await self._check_kept(
+                    child, attempt, job, [item.text for item in items if item.attempt == attempt.number]
+                )
+
+    async def _check_kept(self, child, attempt, job, said):
+        lost = "nothing acknowledged is lost"
+        assert said == job.said, lost
+        assert {file.name for file in attempt.checkpoints} == job.checkpoints, lost
+        assert not job.reported or attempt.state in job.reports_sent, lost
+        assert attempt.output.size == job.output_size, lost
+        if job.output_size:
+            assert await child.logs(attempt.number) == output_between(0, job.output_size), lost
+
+    async def _stored(self, job):
+        return job.admitted and await self.world.witness.read(
+            leased.addressed, job.admitted.identity.child_id
+        )
+
+    async def _arm(self, fault):
+        world, (kind, _, detail) = self.world, (fault or "").partition(" ")
+        world.statements_until_failure = int(detail[0]) - 1 if kind == "write" else None
+        world.dies_at = lambda side, *_: kind == "dies" and side == detail
+        await world.revive()

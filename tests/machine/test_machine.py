@@ -1,0 +1,210 @@
+"""Any order of calls, frames, faults, restarts and time keeps the invariants of `model.py`."""
+
+import asyncio
+import functools
+import os
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from admission import views
+from remote_child.protocol import frames
+from remote_child.protocol.values import Blob
+from tests.conformance.carriers import InMemory
+from tests.conformance.databases import DATABASES
+from tests.conformance.world import World, impostor
+from tests.machine.model import FAULTS, Model, output_between
+
+fault = st.none() | st.sampled_from(FAULTS)
+recent = st.integers(1, 3)  # counted from the end of a list
+
+
+def pick(items, back):
+    return items[-min(back, len(items))]
+
+
+def in_loop(step):
+    @functools.wraps(step)
+    def run(self, **arguments):
+        self.runner.run(step(self, **arguments))
+
+    return run
+
+
+class Family(RuleBasedStateMachine):
+    def __init__(self, database):
+        super().__init__()
+        self.database, self.runner, self.stack = database, asyncio.Runner(), AsyncExitStack()
+        self.model = None
+
+    def teardown(self):
+        with self.runner:
+            self.runner.run(self.stack.aclose())
+
+    @initialize()
+    @in_loop
+    async def begin(self):
+        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        self.world = await self.stack.enter_async_context(World.open(folder, InMemory(), self.database))
+        self.model = Model(self.world)
+        await self._take_up(await self._invite(), None)
+
+    @invariant()
+    @in_loop
+    async def holds(self):
+        if self.model:
+            await self.model.check()
+
+    # Parents
+
+    @rule(started=st.booleans(), fault=fault)
+    @in_loop
+    async def invite(self, started, fault):
+        if len(self.model.refs) < 3 and (job := await self._invite()) and started:
+            await self._take_up(job, fault)
+
+    @rule(child=recent, fault=fault)
+    @in_loop
+    async def steer(self, child, fault):
+        ref, text = pick(self.model.refs, child), self.model.unique()
+        if await self.model.order("steer", fault, name=ref, text=text):
+            self.model.steers[ref].append(text)
+
+    @rule(child=recent, fault=fault)
+    @in_loop
+    async def stop(self, child, fault):
+        await self.model.order("stop", fault, name=pick(self.model.refs, child))
+
+    @rule(child=recent, started=st.booleans(), fault=fault)
+    @in_loop
+    async def retry(self, child, started, fault):
+        ref = pick(self.model.refs, child)
+        if retried := await self.model.order("retry", fault, name=ref):
+            invited = msgspec.convert(retried["invited"], views.Invited)
+            job = self.model.add_job(self.world.worker(invited), ref)
+            if started:
+                await self._take_up(job, fault)
+
+    @rule(call=st.sampled_from(["approve", "deny"]), fault=fault)
+    @in_loop
+    async def resolve(self, call, fault):
+        for item in await self.world.parent.inbox.items():
+            for _ in range(2 if item.request else 0):
+                if await self.model.order(call, fault, id=item.id):
+                    self.model.approvals[item.id] += 1
+
+    @rule(call=st.sampled_from(["revoke", "revoke", "delete", "replace"]), child=recent, fault=fault)
+    @in_loop
+    async def withdraw(self, call, child, fault):
+        ref = pick(self.model.refs, child)
+        await self.model.order(call, fault, **{} if call == "replace" else {"name": ref})
+        if call == "delete":
+            self.model.deleted.add(ref)
+
+    # Workers
+
+    @rule(job=recent, rival=st.booleans(), fault=fault)
+    @in_loop
+    async def admit(self, job, rival, fault):
+        job = pick(self.model.jobs, job)
+        job = self.model.add_job(impostor(job.worker), job.ref) if rival else job
+        await self.model.send(job, job.worker.admit_frame(), fault)
+
+    @rule(
+        job=recent,
+        steps=st.lists(
+            st.sampled_from(["start", "say", "ask", "write", "checkpoint", "poll", "acknowledge", "attach"]),
+            min_size=1,
+            max_size=4,
+        ),
+        fault=fault,
+    )
+    @in_loop
+    async def work(self, job, steps, fault):
+        job = self._admitted(job)
+        for step in steps:
+            await self.model.send(job, job.worker.frame(self._body(job, step)), fault)
+
+    @rule(job=recent, outcome=st.sampled_from(["cancelled", "completed", "error"]), fault=fault)
+    @in_loop
+    async def report(self, job, outcome, fault):
+        job = self._admitted(job)
+        report = frames.Report(outcome, Blob.of(output_between(0, job.output_size)))
+        await self.model.send(job, job.worker.frame(report), fault)
+
+    @rule(job=recent)
+    @in_loop
+    async def prove_life(self, job):
+        await self._admitted(job).worker.beat()
+
+    # The network, the service and the clock
+
+    @rule(packets=st.lists(st.integers(1, 12), min_size=1, max_size=4))
+    @in_loop
+    async def replay(self, packets):
+        for back in packets:
+            await self.model.deliver(pick(self.model.wire, back), None)
+
+    @rule(
+        seconds=st.sampled_from([1, 16, 31, 46]), service=st.sampled_from(["up", "cut off", "frozen", "down"])
+    )
+    @in_loop
+    async def pass_time(self, seconds, service):
+        self.world.cut_off = service == "cut off"
+        await (self.world.clock.advance if service in ("frozen", "down") else self.world.elapse)(seconds)
+        self.world.cut_off = False
+        if service == "down":
+            await self.world.restart()
+
+    @rule(seconds=st.sampled_from([31, 46]))
+    @in_loop
+    async def fall_silent(self, seconds):
+        await self.world.elapse(seconds)
+
+    @rule(seconds=st.sampled_from([-3600, 3600]))
+    @in_loop
+    async def step_the_clock(self, seconds):
+        await self.world.tick()
+        self.world.clock.step(seconds)
+        await self.world.tick()
+
+    async def _invite(self):
+        invited = await self.world.parent.invite_by_proof("Work")
+        self.model.refs.append((await self.world.show(invited.name)).ref)
+        return self.model.add_job(self.world.worker(invited), self.model.refs[-1])
+
+    async def _take_up(self, job, fault):
+        await self.model.send(job, job.worker.admit_frame(), fault)
+        if job.admitted:
+            await self.model.send(job, job.worker.frame(frames.Start()), fault)
+
+    def _admitted(self, back):
+        return pick([job for job in self.model.jobs if job.admitted], back)
+
+    def _body(self, job, step):
+        size, name = job.output_size, self.model.unique()
+        return {
+            "start": frames.Start(),
+            "say": frames.Message(name),
+            "ask": frames.Request("permission", name, 20),
+            "write": frames.Output(size // 2, output_between(size // 2, size + 7)),
+            "checkpoint": frames.Checkpoint(name.replace(" ", "-"), Blob.of(b"")),
+            "poll": frames.Heartbeat(frames.Stamp(2**53, 0), job.received),
+            "acknowledge": frames.Acknowledge(job.received),
+            "attach": frames.Attach(job.worker.stamp),
+        }[step]
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_the_invariants_hold(database, request):
+    store = DATABASES[database](request)
+    examples = int(os.environ.get("MACHINE_EXAMPLES", 40))
+    run_state_machine_as_test(
+        lambda: Family(store), settings=settings(max_examples=examples, stateful_step_count=40)
+    )
