@@ -34,8 +34,8 @@ class Blobs(Protocol):
 
 class FileBlobs:
     def __init__(self, folder: Path) -> None:
-        self._whole, self._parts = folder / "whole", folder / "parts"
-        for made in folder, self._whole, self._parts:
+        self.whole, self._parts = folder / "whole", folder / "parts"
+        for made in folder, self.whole, self._parts:
             made.mkdir(0o700, exist_ok=True)
 
     async def put(self, owner: str, blob: Blob, index: int, data: bytes, *, sync: bool = False) -> None:
@@ -52,7 +52,7 @@ class FileBlobs:
 
     async def get(self, blob: Blob, index: int) -> bytes:
         try:
-            async with aiofiles.open(self._whole / blob.sha256, "rb", buffering=0) as file:
+            async with aiofiles.open(self.whole / blob.sha256, "rb", buffering=0) as file:
                 await file.seek(index * CHUNK)
                 return await file.read(CHUNK)
         except FileNotFoundError:
@@ -63,7 +63,7 @@ class FileBlobs:
             raise _unavailable(error) from error
 
     async def collect(self, held: Callable[[str], Awaitable[bool]]) -> None:
-        for folder in self._whole, self._parts:
+        for folder in self.whole, self._parts:
             for name in await aiofiles.os.listdir(folder):
                 if not await held(name.partition(".")[0]):
                     await asyncio.to_thread(_remove_if_idle, folder / name)
@@ -71,16 +71,16 @@ class FileBlobs:
     def _chunks(self, owner: str, blob: Blob) -> Path:
         return self._parts / f"{blob.sha256}.{hashlib.sha256(owner.encode()).hexdigest()[:32]}"
 
-    def _put(self, chunks: Path, index: int, data: bytes, sync: bool) -> None:
+    def _put(self, chunks: Path, index: int, data: bytes, durable: bool) -> None:
         chunks.mkdir(exist_ok=True)
         # A repeated chunk must not empty the first copy while that is being read.
         with os.fdopen(os.open(chunks / str(index), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(data)
-        if sync:
-            _sync(chunks / str(index), chunks, self._parts)
+        if durable:
+            sync(chunks / str(index), chunks, self._parts)
 
     def _keep(self, chunks: Path, blob: Blob) -> bool:
-        whole, receipt = self._whole / blob.sha256, chunks / "kept"
+        whole, receipt = self.whole / blob.sha256, chunks / "kept"
         if receipt.exists() and whole.exists():
             whole.touch()
             return True  # asked again, before the first answer was recorded
@@ -94,20 +94,20 @@ class FileBlobs:
                     file.write(data)
                 if Blob(digest.hexdigest(), file.tell()) != blob:
                     return False
-            _sync(joined)
+            sync(joined)
             joined.replace(whole)
         except FileNotFoundError:
             return receipt.exists() and whole.exists()
         finally:
             joined.unlink(missing_ok=True)
-        _sync(self._whole)
+        sync(self.whole)
         receipt.touch()
         for index in blob.chunks:
             (chunks / str(index)).unlink(missing_ok=True)
         return True
 
 
-def _sync(*paths: Path) -> None:
+def sync(*paths: Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:

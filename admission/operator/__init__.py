@@ -1,0 +1,1 @@
+"""Running a service for others: what an operator is shown, and backups."""

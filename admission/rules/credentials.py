@@ -1,0 +1,87 @@
+"""The credentials of parents on other machines. Only a hash of each is stored."""
+
+import hmac
+import secrets
+
+from admission.rules import audit, family
+from admission.rules.ids import short_id
+from admission.rules.inviting import hashed
+from admission.rules.rotation import BY_OPERATOR
+from admission.store import Tx
+from admission.store.records import Parent, Record
+from remote_child.protocol.errors import Code, RemoteChildError
+
+_PREFIX = "rcc_"
+_ID_LENGTH = len(short_id(_PREFIX))
+
+
+class Credential(Record, kw_only=True):
+    """Its id is the start of its text, so a leaked one shows which to revoke."""
+
+    table = "singletons"
+
+    parent: str
+    secret_hash: bytes
+    targets: tuple[str, ...]
+    may_invite: bool
+    created_at: float
+    revoked_at: float | None = None
+
+
+def mint() -> str:
+    return f"{short_id(_PREFIX)}_{secrets.token_urlsafe(32)}"
+
+
+def create(tx: Tx, text: str, parent: str, targets: tuple[str, ...], may_invite: bool) -> Credential:
+    family.check_name(parent)
+    # Whoever can steer a child on the service's host can run commands there.
+    if parent == "default" or (tx.get(Parent, parent) and all(each.parent != parent for each in listed(tx))):
+        raise RemoteChildError(
+            Code.NAME_TAKEN,
+            f"The parent {parent!r} is the service's own user, whose children may run on this host. "
+            "Choose another name.",
+        )
+    credential = Credential(
+        id=text[:_ID_LENGTH],
+        parent=parent,
+        secret_hash=hashed(text.encode()),
+        targets=targets,
+        may_invite=may_invite,
+        created_at=tx.now,
+    )
+    tx.save(credential)
+    facts = {"credential": credential.id, "targets": list(targets), "may_invite": may_invite}
+    audit.record(tx, parent, "credential_created", BY_OPERATOR, **facts)
+    return credential
+
+
+def listed(tx: Tx) -> list[Credential]:
+    found = tx.select(Credential, "id > ? AND id < ?", _PREFIX, f"{_PREFIX}~")
+    return sorted(found, key=lambda credential: credential.created_at)
+
+
+def revoke(tx: Tx, name: str) -> list[Credential]:
+    """Revoke the credential with that id or text, or all that a parent of that name has."""
+    name = name.strip()
+    named = [each for each in listed(tx) if name[:_ID_LENGTH] == each.id or name == each.parent]
+    if not named:
+        raise RemoteChildError(
+            Code.NOT_FOUND, "No credential has that id or parent. `remote-child credential list` shows them."
+        )
+    for credential in named:
+        if credential.revoked_at is None:
+            credential.revoked_at = tx.now
+            tx.save(credential)
+            audit.record(tx, credential.parent, "credential_revoked", BY_OPERATOR, credential=credential.id)
+    return named
+
+
+def check(tx: Tx, text: str) -> Credential:
+    credential = tx.get(Credential, text[:_ID_LENGTH]) if text.startswith(_PREFIX) else None
+    if (
+        credential is None
+        or credential.revoked_at is not None
+        or not hmac.compare_digest(hashed(text.encode()), credential.secret_hash)
+    ):
+        raise RemoteChildError(Code.UNAUTHORIZED)
+    return credential
