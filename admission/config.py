@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -13,9 +13,10 @@ from msgspec import Struct
 from admission.target_tables import checked_target, with_words
 from admission.targets import Target, Targets
 from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers
+from remote_child.addresses import is_loopback
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import Limits, bounds
-from remote_child.protocol.units import MIB
+from remote_child.protocol.units import MIB, parse_duration
 
 RELAY_TOKEN = "REMOTE_CHILD_RELAY_TOKEN"
 
@@ -26,10 +27,20 @@ class Config(Struct, frozen=True, kw_only=True):
     listen: str | None = None
     public_url: str | None = None
     relay: str | None = None
+    database: str | None = None
+    control_listen: str | None = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    metrics_listen: str | None = None
+    log_format: Literal["text", "json"] = "text"
+    drain: str | float = 0
     limits: Limits = Limits()
     issuers: tuple[Issuer, ...] = tuple(DEFAULT_ISSUERS)
     targets: dict[str, Target] = {}
     default_target: str | None = None
+
+    def __repr__(self) -> str:
+        return "Config()"  # `database` may hold a password
 
 
 def load_config(path: Path, env: Mapping[str, str]) -> Config:
@@ -91,7 +102,6 @@ def _build(table: dict[str, Any]) -> Config:
         raise _mistake("Write each issuer under [[issuers]], with two pairs of brackets.")
     config = msgspec.structs.replace(
         config,
-        listen=config.listen and config.listen.strip(),
         public_url=_url(config.public_url, "public_url"),
         relay=_url(config.relay, "relay"),
         limits=Limits.parse(limits),
@@ -101,12 +111,30 @@ def _build(table: dict[str, Any]) -> Config:
     )
     check_issuers(config.issuers)
     config = _with_targets(config, targets)
-    if config.listen is not None:
-        host_and_port(config.listen)
+    config = _with_operations(config)
     if config.public_url and config.relay:
         raise _mistake(
             "Both public_url and relay are set, and jobs can be sent to only one. Remove the other."
         )
+    return config
+
+
+def _with_operations(config: Config) -> Config:
+    listeners = "listen", "control_listen", "metrics_listen"
+    texts = {name: getattr(config, name) for name in (*listeners, "database", "tls_certificate", "tls_key")}
+    given = {name: text.strip() for name, text in texts.items() if text is not None}
+    config = msgspec.structs.replace(config, **given, drain=config.drain and parse_duration(config.drain))
+    for name in given.keys() & listeners:
+        host_and_port(given[name])
+    if not 0 <= float(config.drain) <= 30:
+        raise _mistake('drain is out of range. Choose a time up to "30s".')
+    if config.database is not None and not config.database.startswith(("postgresql://", "postgres://")):
+        raise _mistake('database should be like "postgresql://user@host/name". For SQLite, leave it out.')
+    if config.tls_certificate or config.tls_key:
+        if not (config.control_listen and config.tls_certificate and config.tls_key):
+            raise _mistake("tls_certificate and tls_key are for control_listen. Set all three.")
+    elif config.control_listen and not is_loopback(f"//{config.control_listen}"):
+        raise _mistake("control_listen would expose credentials. Set tls_certificate and tls_key.")
     return config
 
 

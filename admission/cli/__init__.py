@@ -27,6 +27,7 @@ SECTIONS = {
     "Answer them": dict.fromkeys(("inbox", "approve", "deny", "answer"), "inbox"),
     "Take their work": {"diff": "patches", "apply": "patches", "fetch": "fetch"},
     "Parents": {"parent": "parents"},
+    "Operate a service": dict.fromkeys(("credential", "keys", "backup", "restore"), "operator"),
 }
 _MODULES = {name: module for commands in SECTIONS.values() for name, module in commands.items()}
 
@@ -50,7 +51,7 @@ class _Commands(click.Group):
             with formatter.section(title):
                 commands = {name: cast(click.Command, self.get_command(ctx, name)) for name in names}
                 formatter.write_dl(
-                    [(name.ljust(9), each.get_short_help_str(70)) for name, each in commands.items()]
+                    [(name.ljust(10), each.get_short_help_str(70)) for name, each in commands.items()]
                 )
 
 

@@ -11,7 +11,7 @@ import msgspec
 from admission.home import Home
 from admission.parent import Parent
 from admission.parent.blocking_channel import BlockingChannel, run
-from admission.parent.channel import LocalService
+from admission.parent.channel import LocalService, names_remote_service
 from admission.parent.parent import parent_name
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import parse_duration
@@ -37,6 +37,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def connect(name: str | None = None) -> Parent:
+    if names_remote_service():
+        from admission.parent.remote import BlockingRemoteChannel
+
+        return Parent(BlockingRemoteChannel(name))
     return Parent(BlockingChannel(LocalService(Home(), parent_name(name), operator=True)))
 
 

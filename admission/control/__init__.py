@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from admission.control import files, starting, status, watching
+from admission.control import files, operating, starting, status, watching
 from admission.control.context import Context, Json
 from admission.launch.dispatcher import Dispatcher
 from admission.rules import family, mail, orders, parents, queries
@@ -46,6 +46,7 @@ WRITES = _named(
 # These need more than one transaction, or something outside it.
 PROCEDURES = _named(
     *starting.CALLS,
+    *operating.CALLS,
     *(watching.wait, watching.news, watching.output, watching.receipt),
     *(files.offer, files.put, files.keep, files.get),
     *(status.status, status.limits),

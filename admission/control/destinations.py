@@ -88,6 +88,8 @@ async def _launch(context: Context, wish: Wish, environment: Environment, last: 
     fit = placing.candidates(dispatcher.targets, launch).values()
     if launch.parallel is None and not all(target.capacity for target in fit):
         launch = replace(launch, parallel=PARALLEL)
+    if context.service.config.database and any(target.kind == "local" for target in fit):
+        launch = replace(launch, node=dispatcher.node)
     unnamed = any(target.kind == "github" and not (target.repo or launch.repo) for target in fit)
     if unnamed and wish.folder and not launch.clone:
         folder = Path(wish.folder)

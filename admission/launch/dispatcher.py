@@ -70,7 +70,7 @@ class Dispatcher:
         return Processes(self._service, self.shells, self._background)
 
     @property
-    def _node(self) -> str:
+    def node(self) -> str:
         return f"{socket.gethostname()} {self._service.route.local}"
 
     async def run(self) -> None:
@@ -91,13 +91,14 @@ class Dispatcher:
                 await self.logins.aclose()
 
     async def _disclaim(self) -> None:
-        for child in await self._store.read(launching.claimed_by, self._node):
-            await self._store.write(child.root, launching.disclaim, child.id, self._node)
+        for child in await self._store.read(launching.claimed_by, self.node):
+            await self._store.write(child.root, launching.disclaim, child.id, self.node)
 
     async def _round(self) -> float:
         """Set going all that can be done now, and say how long nothing more can."""
         due, quiet = await self._store.read(launching.due)
-        claims = (self._store.write(child.root, launching.claim, child.id, self._node) for child in due)
+        due = list(filter(self._ours, due))
+        claims = (self._store.write(child.root, launching.claim, child.id, self.node) for child in due)
         by_workflow = defaultdict[object, list[Chore]](list)
         for chores in await asyncio.gather(*claims):
             for chore in chores:
@@ -108,12 +109,15 @@ class Dispatcher:
         for chores in by_workflow.values():
             self._background(self._claimed(self._watch(chores)))
 
-        heads = await self._store.read(placing.heads)
+        heads = list(filter(self._ours, await self._store.read(placing.heads)))
         for lane in (head.lane or "" for head in heads):
             if lane not in self._draining:
                 self._background(self._drain(lane))
             self._draining[lane] = True
         return min(quiet, _WHILE_HELD if heads or due else _WHILE_IDLE)
+
+    def _ours(self, child: Child) -> bool:
+        return child.launch is None or child.launch.node in (None, self.node)
 
     async def _drain(self, lane: str) -> None:
         """Launch a lane's tasks in turn, until one has to wait. A slow target holds up no other lane."""
@@ -159,7 +163,7 @@ class Dispatcher:
             target,
             why,
             plan,
-            self._node,
+            self.node,
         )
         if placed:
             await self._claimed(self._start(*placed, target, plan))

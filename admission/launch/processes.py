@@ -51,7 +51,9 @@ class Processes:
         workload = (
             oidc_workload(issuers, issuer=target.issuer, claims=target.claims) if target.issuer else None
         )
-        return Plan(workload, nearby=target.kind == "local" or not self._service.route.public)
+        # Among several nodes, even a local child must outlive the loss of this one.
+        by_loopback = target.kind == "local" and not self._service.config.database
+        return Plan(workload, nearby=by_loopback or not self._service.route.public)
 
     async def start(self, chore: Chore, target: Target, invited: views.Invited) -> None:
         launch = chore.child.launch or Launch()

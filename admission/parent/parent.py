@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack, cast
 from admission import views
 from admission.home import Home
 from admission.parent import tasks
-from admission.parent.channel import Channel, LocalService
+from admission.parent.channel import Channel, LocalService, names_remote_service
 from admission.parent.child import Child
 from admission.parent.inbox import Inbox
 from admission.parent.tasks import Duration, TaskOptions, describe_task, environment, seconds
@@ -59,11 +59,28 @@ class Parent:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, name: str | None = None, *, home: str | Path | None = None) -> AsyncIterator[Self]:
-        """Connect to this user's service, starting it if need be. Children outlive the connection."""
-        from admission.parent.http_channel import local_channel
+    async def connect(
+        cls,
+        name: str | None = None,
+        *,
+        home: str | Path | None = None,
+        url: str | None = None,
+        credential: str | None = None,
+        ca: str | Path | None = None,
+    ) -> AsyncIterator[Self]:
+        """Connect to this user's service, starting it if need be. Children outlive the connection.
 
-        async with local_channel(LocalService(Home(home), parent_name(name))) as channel:
+        `url`, `credential` and `ca` name a service on another machine instead. Unless `home` is given,
+        they default to REMOTE_CHILD_URL, REMOTE_CHILD_CREDENTIAL and REMOTE_CHILD_CA.
+        """
+        from admission.parent.http_channel import local_channel
+        from admission.parent.remote import remote_channel
+
+        async with (
+            remote_channel(name, url, credential, ca)
+            if url or credential or (home is None and names_remote_service())
+            else local_channel(LocalService(Home(home), parent_name(name)))
+        ) as channel:
             parent = cls(channel)
             await parent.hello()
             yield parent

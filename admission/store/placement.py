@@ -25,6 +25,7 @@ class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     acp: bool = False
     folder: str | None = None
     shell: str | None = None  # finds the spawner's environment, which is held in memory and never stored
+    node: str | None = None  # among several nodes, the one whose host a local child is meant for
 
     repo: str | None = None
     workflow: str | None = None

@@ -53,6 +53,7 @@ class Presence(Record, kw_only=True):
     awake_at: float = 0
     reached_since: float | None = 0  # None while cut off
     reached_at: float = 0
+    reached_by: str | None = None  # the node that last found the way open
     refusals: Allowance = field(default_factory=Allowance)  # of frames that name no child
 
 

@@ -35,8 +35,15 @@ class Tx:
     def get(self, kind: type[R], id: str) -> R | None:
         if loaded := self._loaded.get((kind.table, id)):
             return cast(R, loaded[0])
-        row = self._execute(f"SELECT body FROM {kind.table} WHERE id = ?", (id,)).fetchone()
+        row = self._execute(_by_id(kind.table), (id,)).fetchone()
         return self._load(kind, row[0]) if row else None
+
+    def preload(self, *wanted: tuple[type[Record], str]) -> None:
+        """Ask for several records before waiting for any, so that they cost one round trip."""
+        asked = [(kind, self._execute(_by_id(kind.table), (id,))) for kind, id in wanted]
+        for kind, rows in asked:
+            if row := rows.fetchone():
+                self._load(kind, row[0])
 
     def need(self, kind: type[R], id: str) -> R:
         """A record that another record refers to."""
@@ -107,6 +114,11 @@ def _row(record: Record, body: bytes) -> dict[str, Any]:
 @cache
 def _decoder(kind: type) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(kind).decode
+
+
+@cache
+def _by_id(table: str) -> str:
+    return f"SELECT body FROM {table} WHERE id = ?"
 
 
 @cache
