@@ -32,15 +32,20 @@ def check_chunk(blob: Blob, index: int, data: bytes | None = None) -> None:
 def reserve(tx: Tx, owner: str, blob: Blob, *, lasting: bool = True) -> Holding:
     """Count a blob against its owner's quota, before any of its bytes are taken."""
     if (holding := held(tx, owner, blob)) is None:
-        others = tx.select(Holding, "owner = ?", owner) if lasting else []
-        sizes = [blob.size, *(other.size for other in others if not other.given)]
-        if sum(sizes) > tx.limits.artifacts or len(sizes) > _MOST_BLOBS:
+        others = (
+            [other for other in tx.select(Holding, "owner = ?", owner) if not other.given] if lasting else []
+        )
+        if not _fits(tx, blob, [other for other in others if other.stored]):
             raise RemoteChildError(
                 Code.QUOTA_EXCEEDED,
                 f"{format_size(blob.size)} more would pass the {format_size(tx.limits.artifacts)} "
                 "of artifacts that a child may have. Send less, or raise limits.artifacts in config.toml.",
                 size=blob.size,
             )
+        if not _fits(tx, blob, others):
+            # An upload that was abandoned, or one stray chunk of an old one, must not block the next.
+            for unfinished in (other for other in others if not other.stored):
+                tx.delete(Holding, "id = ?", unfinished.id)
         holding = Holding(id=_id(owner, blob), owner=owner, digest=blob.sha256, size=blob.size)
     holding.expires_at = None if lasting else tx.now + _UPLOAD_LIFE
     tx.save(holding)
@@ -75,6 +80,12 @@ def release(tx: Tx, child: Child, blob: Blob) -> None:
 def release_unnamed(tx: Tx, child: Child) -> None:
     for holding in tx.select(Holding, "owner = ?", child.id):
         release(tx, child, Blob(holding.digest, holding.size))
+
+
+def _fits(tx: Tx, blob: Blob, others: list[Holding]) -> bool:
+    return (
+        blob.size + sum(other.size for other in others) <= tx.limits.artifacts and len(others) < _MOST_BLOBS
+    )
 
 
 def _id(owner: str, blob: Blob) -> str:

@@ -20,6 +20,7 @@ from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import CHUNK, LARGEST_FRAME, Limits
 from remote_child.protocol.replies import Beat, Chunk, Refusal, Reply
 from remote_child.protocol.states import State
+from remote_child.protocol.units import MINUTE
 from remote_child.protocol.values import Blob
 from remote_child.rates import Buckets
 
@@ -33,6 +34,8 @@ class Operations:
         self._store, self._blobs, self._keyring, self._clock = store, blobs, keyring, clock
         self._frames = Buckets(limits.frame_rate, limits.frame_rate)
         self._messages = Buckets(limits.message_rate, limits.message_rate)
+        # The quota counts what a child keeps. This bounds what it has replaced, which is collected hourly.
+        self._uploads = Buckets(limits.artifacts / (10 * MINUTE), 8 * limits.artifacts)
         self._polls: dict[bytes, asyncio.Event] = {}  # each worker's newest held heartbeat
         self._closing = False
 
@@ -71,6 +74,8 @@ class Operations:
         key, body, now = arrival.worker_key, arrival.frame.body, self._clock.steady()
         if _bound_for_inbox(child, arrival):
             return self._messages.take(key, now)
+        if isinstance(body, frames.Put) and not self._uploads.take(key, now, len(body.data)):
+            return False
         cost = _CHUNK_COST if isinstance(body, frames.Put | frames.Get | frames.Output) else 1
         return self._frames.take((key, isinstance(body, _VITAL)), now, cost)
 

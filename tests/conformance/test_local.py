@@ -1,16 +1,20 @@
 """A local child is a real process behind the same admission. It comes by loopback under any wiring."""
 
-from pathlib import Path
+import subprocess
 
 AGENT = """
 cat; echo; echo "$REMOTE_CHILD_SOCKET"
+echo *; touch left-behind
 if remote-child-worker permit execute:make; then echo allowed; else echo denied; fi
 remote-child-worker send "$(remote-child-worker steering --wait 60s)"
 exec sleep 600
 """
 
 
-async def test_two_in_turn_take_the_same_verbs_and_share_no_socket_or_approval(laptop):
+async def test_two_in_turn_take_the_same_verbs_and_share_no_workspace_socket_or_approval(laptop):
+    (laptop.work / "README").touch()
+    for words in "init -q", "add README", "-c user.name=T -c user.email=t@example.invalid commit -qm Begin":
+        subprocess.run(["git", *words.split()], cwd=laptop.work, env=laptop.env, check=True)
     sockets = []
     async with laptop.parent() as parent:
         for settle, verdict in (parent.approve, "allowed"), (parent.deny, "denied"):
@@ -25,8 +29,8 @@ async def test_two_in_turn_take_the_same_verbs_and_share_no_socket_or_approval(l
             await child.stop()
             assert (await child.wait()).state == "cancelled"
 
-            task, socket, said = (await child.logs()).decode().splitlines()[:3]
-            assert (task, said, Path(socket).exists()) == ("The task", verdict, False)
+            task, socket, files, said = (await child.logs()).decode().splitlines()[:4]
+            assert (task, files, said) == ("The task", "README", verdict)
             assert [receipt.status for receipt in await child.receipts()] == ["applied"] * 3
             sockets.append(socket)
             await child.delete()

@@ -107,6 +107,22 @@ async def test_artifact_bytes_are_counted_before_they_come_and_freed_when_replac
     refused(await worker.upload("more", bytes(700 * KIB)), Code.QUOTA_EXCEEDED)
 
 
+async def test_an_abandoned_upload_does_not_block_the_next(world):
+    await world.restart(artifacts=MIB)
+    worker = await world.running()
+    accepted(await worker.send(Put(Blob("0" * 64, 4 * 240 * KIB + 1), 4, b"!")))
+    accepted(await worker.upload("plan", bytes(100 * KIB)))
+
+
+async def test_replacing_an_artifact_again_and_again_cannot_fill_the_disk(world):
+    await world.restart(artifacts=MIB)
+    worker = await world.running()
+    replies = [await worker.upload("plan", bytes([n]) * 240 * KIB) for n in range(35)]
+    assert set(codes(replies)) == {Code.RATE_LIMITED}
+    await world.clock.advance(10 * MINUTE)
+    accepted(await worker.upload("plan", b"Later"))
+
+
 async def test_names_of_artifacts_are_bounded(world):
     await world.restart(named_artifacts=8)
     worker = await world.running()
