@@ -1,6 +1,6 @@
 """Parents and workers acting through faults, and a ledger of all that each was told.
 
-The six invariants are checked against that ledger: two as each reply comes, and four after every step.
+The six invariants are checked against that ledger: some as each reply comes, and the rest after every step.
 """
 
 from collections import Counter, defaultdict
@@ -63,7 +63,7 @@ class Model:
     def __init__(self, world):
         self.world = world
         self.jobs, self.wire, self.refs, self.deleted = [], [], [], set()
-        self.winners = defaultdict(set)  # the keys admitted, by invitation
+        self.winners = {}  # by invitation
         self.steers = defaultdict(list)  # those that the parent has a receipt for, by child
         self.readers = defaultdict(set)  # the attempts that were sent each command
         self.approvals = Counter()
@@ -113,7 +113,8 @@ class Model:
         if fault != "reply lost":
             job.worker.learn(frame, reply)
         if isinstance(reply.body, Admitted):
-            self.winners[frame.invitation_id].add(job.worker.key.public)
+            winner = self.winners.setdefault(frame.invitation_id, job)
+            assert winner is job, "one child to an invitation"
             await self._check_durable(job, reply.body)
         elif isinstance(frame, frames.Leased) and not isinstance(reply.body, Refusal):
             self._check_authority(before, frame, reply)
@@ -121,8 +122,6 @@ class Model:
         return fault != "reply lost"
 
     async def check(self):
-        for keys in self.winners.values():
-            assert len(keys) == 1, "one child to an invitation"
         for readers in self.readers.values():
             assert len(readers) == 1, "nothing takes effect twice: a command reached two attempts"
         assert max(self.approvals.values(), default=1) == 1, (

@@ -1,10 +1,14 @@
-"""Any order of calls, frames, faults, restarts and time keeps the invariants of `model.py`."""
+"""Any order of calls, frames, faults, restarts and time keeps the invariants of `model.py`.
+
+For a longer search, set MACHINE_EXAMPLES.
+"""
 
 import asyncio
 import functools
 import os
 import tempfile
 from contextlib import AsyncExitStack
+from itertools import cycle
 from pathlib import Path
 
 import msgspec
@@ -21,7 +25,10 @@ from tests.conformance.databases import DATABASES
 from tests.conformance.world import World, impostor
 from tests.machine.model import FAULTS, Model, output_between
 
+STEPS = "say", "ask", "write", "checkpoint", "attach", "lag", "poll"
+
 fault = st.none() | st.sampled_from(FAULTS)
+mostly = st.sampled_from([True, True, False])
 recent = st.integers(1, 3)  # counted from the end of a list
 
 
@@ -47,13 +54,18 @@ class Family(RuleBasedStateMachine):
         with self.runner:
             self.runner.run(self.stack.aclose())
 
-    @initialize()
+    @initialize(faults=st.permutations([None, *FAULTS]))
     @in_loop
-    async def begin(self):
+    async def begin(self, faults):
+        """Start with a child that has done some of everything, since few random walks get that far."""
         folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.world = await self.stack.enter_async_context(World.open(folder, InMemory(), self.database))
+        await self.world.restart(message_rate=1000)
         self.model = Model(self.world)
-        await self._take_up(await self._invite(), None)
+        job = await self._invite()
+        await self._take_up(job, None)
+        await self._work(job, STEPS, *faults)
+        await self._steer(job.ref, ("poll", "acknowledge"), faults[-1])
 
     @invariant()
     @in_loop
@@ -63,33 +75,35 @@ class Family(RuleBasedStateMachine):
 
     # Parents
 
-    @rule(started=st.booleans(), fault=fault)
+    @rule(started=mostly, fault=fault)
     @in_loop
     async def invite(self, started, fault):
         if len(self.model.refs) < 3 and (job := await self._invite()) and started:
             await self._take_up(job, fault)
 
-    @rule(child=recent, fault=fault)
+    @rule(child=recent, reaction=st.sampled_from([("poll", "acknowledge"), ("poll",), ()]), fault=fault)
     @in_loop
-    async def steer(self, child, fault):
-        ref, text = pick(self.model.refs, child), self.model.unique()
-        if await self.model.order("steer", fault, name=ref, text=text):
-            self.model.steers[ref].append(text)
+    async def steer(self, child, reaction, fault):
+        await self._steer(pick(self.model.refs, child), reaction, fault)
 
-    @rule(child=recent, fault=fault)
+    @rule(child=recent, seconds=st.sampled_from([31, 0]), fault=fault)
     @in_loop
-    async def stop(self, child, fault):
-        await self.model.order("stop", fault, name=pick(self.model.refs, child))
+    async def stop(self, child, seconds, fault):
+        await self.model.order("stop", fault, name=(ref := pick(self.model.refs, child)))
+        await self._react(ref, ("start", "poll", "acknowledge"), fault)
+        await self.world.elapse(seconds)
 
-    @rule(child=recent, started=st.booleans(), fault=fault)
+    @rule(child=recent, silence=st.sampled_from([46, 0]), started=mostly, fault=fault)
     @in_loop
-    async def retry(self, child, started, fault):
+    async def retry(self, child, silence, started, fault):
         ref = pick(self.model.refs, child)
+        await self.world.elapse(silence)
         if retried := await self.model.order("retry", fault, name=ref):
             invited = msgspec.convert(retried["invited"], views.Invited)
             job = self.model.add_job(self.world.worker(invited), ref)
             if started:
                 await self._take_up(job, fault)
+            await self._react(ref, ("poll", "say"), fault)
 
     @rule(call=st.sampled_from(["approve", "deny"]), fault=fault)
     @in_loop
@@ -116,20 +130,10 @@ class Family(RuleBasedStateMachine):
         job = self.model.add_job(impostor(job.worker), job.ref) if rival else job
         await self.model.send(job, job.worker.admit_frame(), fault)
 
-    @rule(
-        job=recent,
-        steps=st.lists(
-            st.sampled_from(["start", "say", "ask", "write", "checkpoint", "poll", "acknowledge", "attach"]),
-            min_size=1,
-            max_size=4,
-        ),
-        fault=fault,
-    )
+    @rule(job=recent, steps=st.permutations(STEPS), faults=st.lists(fault, min_size=1, max_size=3))
     @in_loop
-    async def work(self, job, steps, fault):
-        job = self._admitted(job)
-        for step in steps:
-            await self.model.send(job, job.worker.frame(self._body(job, step)), fault)
+    async def work(self, job, steps, faults):
+        await self._work(self._admitted(job), steps, *faults)
 
     @rule(job=recent, outcome=st.sampled_from(["cancelled", "completed", "error"]), fault=fault)
     @in_loop
@@ -162,11 +166,6 @@ class Family(RuleBasedStateMachine):
         if service == "down":
             await self.world.restart()
 
-    @rule(seconds=st.sampled_from([31, 46]))
-    @in_loop
-    async def fall_silent(self, seconds):
-        await self.world.elapse(seconds)
-
     @rule(seconds=st.sampled_from([-3600, 3600]))
     @in_loop
     async def step_the_clock(self, seconds):
@@ -184,6 +183,22 @@ class Family(RuleBasedStateMachine):
         if job.admitted:
             await self.model.send(job, job.worker.frame(frames.Start()), fault)
 
+    async def _steer(self, ref, reaction, fault):
+        if await self.model.order("steer", fault, name=ref, text=(text := self.model.unique())):
+            self.model.steers[ref].append(text)
+        await self._react(ref, reaction, fault)
+
+    async def _react(self, ref, steps, fault):
+        """Every worker that the child has had hears of it, and not only the latest."""
+        for job in self.model.jobs:
+            if job.ref == ref and job.admitted:
+                await self._work(job, steps, fault)
+
+    async def _work(self, job, steps, *faults):
+        for step, fault in zip(steps, cycle(faults)):
+            epoch = job.worker.epoch - (step == "lag")
+            await self.model.send(job, job.worker.frame(self._body(job, step), epoch=epoch), fault)
+
     def _admitted(self, back):
         return pick([job for job in self.model.jobs if job.admitted], back)
 
@@ -192,6 +207,7 @@ class Family(RuleBasedStateMachine):
         return {
             "start": frames.Start(),
             "say": frames.Message(name),
+            "lag": frames.Message(name),  # under the epoch before
             "ask": frames.Request("permission", name, 20),
             "write": frames.Output(size // 2, output_between(size // 2, size + 7)),
             "checkpoint": frames.Checkpoint(name.replace(" ", "-"), Blob.of(b"")),
@@ -204,7 +220,7 @@ class Family(RuleBasedStateMachine):
 @pytest.mark.parametrize("database", DATABASES)
 def test_the_invariants_hold(database, request):
     store = DATABASES[database](request)
-    examples = int(os.environ.get("MACHINE_EXAMPLES", 40))
+    examples = int(os.environ.get("MACHINE_EXAMPLES", 30))
     run_state_machine_as_test(
-        lambda: Family(store), settings=settings(max_examples=examples, stateful_step_count=40)
+        lambda: Family(store), settings=settings(max_examples=examples, stateful_step_count=20)
     )
