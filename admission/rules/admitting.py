@@ -45,6 +45,7 @@ def admit(
     tx: Tx, invitation: Invitation, frame: Admit, worker_key: bytes, token: Verified | None
 ) -> Admission | Refusal:
     """Spend a checked invitation. `token` is None only where the invitation's proof is a secret."""
+    tx.preload((Child, invitation.child), (Assignment, invitation.child), (Invitation, invitation.id))
     child = tx.need(Child, invitation.child)
     try:
         if (attempt := _repeated(child, invitation, frame, worker_key, token)) is None:

@@ -24,6 +24,7 @@ class Arrival(NamedTuple):
     frame: Leased
     worker_key: bytes
     parked: bool = False  # it waited at the relay, so its epoch may be old
+    service_key: bytes = b""  # the one that its worker knows us by, which may since have been replaced
     checked: Blob | None = None  # the artifact or output that it names, as the service hashed it
 
 

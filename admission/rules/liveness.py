@@ -17,6 +17,7 @@ from remote_child.protocol.replies import Attached
 from remote_child.protocol.states import LIVE, WAITING, State, Trigger
 
 ABSENCE = 5.0  # a longer gap between marks means that the service was not there
+_VOUCHED = 15.0  # longer than a node leaves between its probes
 _ONE_SWEEP = 256
 
 
@@ -60,13 +61,15 @@ def mark_awake(tx: Tx, returning: bool) -> None:
     tx.save(presence)
 
 
-def mark_reach(tx: Tx, problem: str | None) -> None:
+def mark_reach(tx: Tx, problem: str | None, node: str) -> None:
     presence = audit.presence(tx)
+    if problem and presence.reached_by != node and 0 <= tx.now - presence.reached_at < _VOUCHED:
+        return  # workers can be heard by another node, so the trouble is this node's own
     if (problem is None) == (presence.reached_since is None):
         presence.reached_since = None if problem else tx.now
         audit.record(tx, SERVICE, "cut_off" if problem else "reachable", audit.BY_SERVICE, problem=problem)
     if problem is None:
-        presence.reached_at = tx.now
+        presence.reached_at, presence.reached_by = tx.now, node
     tx.save(presence)
 
 

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate
 
 from admission.config import Config
+from admission.rules import rotation
 from admission.service.endpoint import Endpoint
-from admission.service.keyring import Keyring, stored_keys
+from admission.service.keyring import Keyring
 from admission.service.operations import Operations
 from admission.service.route import FRAMES_PATH, Post, Route
 from admission.service.upkeep import Upkeep
 from admission.store import SERVICE, P, Store, T, Tx
-from admission.store.blobs import Blobs, FileBlobs
-from admission.store.sqlite import SqliteStore
+from admission.store.blobs import Blobs
+from admission.store.opening import open_storage
 from admission.verifiers import Verifiers
 from remote_child.clock import Clock
 
@@ -68,7 +69,7 @@ class Service:
 
 async def open_store(folder: Path, config: Config, clock: Clock) -> Store:
     """The store that `config` names."""
-    return SqliteStore(folder / "store.sqlite", config.limits, clock)
+    return (await open_storage(folder, config.database, config.limits, clock))[0]
 
 
 @asynccontextmanager
@@ -79,21 +80,22 @@ async def open_service(
     *,
     http: "httpx.AsyncClient | None" = None,
     post: Post | None = None,
+    observe: Callable[[Store], Store] = lambda store: store,
 ) -> AsyncIterator[Service]:
     """A service on the store in `folder`. `http` fetches issuers' keys, and `post` carries its probes.
 
     Deadlines pass only while the caller runs `service.upkeep`.
     """
-    clock = clock or Clock()
     async with AsyncExitStack() as stack:
-        store = await open_store(folder, config, clock)
+        store, blobs = await open_storage(folder, config.database, config.limits, clock)
         stack.push_async_callback(store.close)
-        keyring = Keyring(await store.write(SERVICE, stored_keys))
+        store, clock = observe(store), clock or Clock()
+        keyring = Keyring(store, await store.write(SERVICE, rotation.first_keys))
         verifiers = Verifiers(config.issuers, clock, http)
         stack.push_async_callback(verifiers.aclose)
         route = Route(keyring, clock, post)
         route.public = config.public_url and config.public_url + FRAMES_PATH
         stack.push_async_callback(route.aclose)
-        service = Service(config, store, FileBlobs(folder / "artifacts"), keyring, verifiers, route, clock)
+        service = Service(config, store, blobs, keyring, verifiers, route, clock)
         stack.callback(service.release_waiters)
         yield service

@@ -30,32 +30,35 @@ class Endpoint:
         """
         if len(request) > LARGEST_FRAME:
             raise Unsealed("the request is too large")
-        opened = self._keyring.open(request)
+        if parked and not self._keyring.service_key_for(request):
+            await self._keyring.refresh()  # it would be thrown away, so be sure that its key is not new
+        opened, service_key = self._keyring.open(request), self._keyring.service_key_for(request) or b""
         try:
-            reply = await self._answer(opened, len(request), parked)
+            reply = await self._answer(opened, service_key, len(request), parked)
         except RemoteChildError as error:
             reply = Reply(audit.unaudited(error))
         if parked and isinstance(reply.body, Refusal) and reply.body.retry:
             raise reply.body.error()
         return seal_reply(encode(reply), opened.reply_key)
 
-    async def _answer(self, opened: Opened, size: int, parked: bool) -> Reply:
+    async def _answer(self, opened: Opened, service_key: bytes, size: int, parked: bool) -> Reply:
         try:
-            opened.verify(self._keyring.signing.public)
+            opened.verify(service_key)
             frame = decode_frame(opened.frame)
         except RemoteChildError as error:
             return await self._refuse_unreadable(opened, error)
         oversize = RemoteChildError(Code.FRAME_TOO_LARGE, size=size) if size > self._limits.frame else None
         if isinstance(frame, Leased):
-            reply = await self._operations.perform(leased.Arrival(frame, opened.worker_key, parked), oversize)
+            arrival = leased.Arrival(frame, opened.worker_key, parked, service_key)
+            reply = await self._operations.perform(arrival, oversize)
             return reply or await self._refuse_stranger(RemoteChildError(Code.LEASE_INVALID), "leased")
         if oversize:
             return await self._refuse_stranger(oversize, type(frame).__name__.lower())
         if isinstance(frame, Admit):
-            return await self._admit(frame, opened.worker_key)
+            return await self._admit(frame, opened.worker_key, service_key)
         return Reply(Accepted())
 
-    async def _admit(self, frame: Admit, worker_key: bytes) -> Reply:
+    async def _admit(self, frame: Admit, worker_key: bytes, service_key: bytes) -> Reply:
         invitation = await self._store.read(Tx.get, Invitation, frame.invitation_id)
         if invitation is None:
             unknown = RemoteChildError(Code.INVITATION_UNKNOWN, invitation_id=frame.invitation_id)
@@ -64,7 +67,7 @@ class Endpoint:
         try:
             admitting.check_invitation(invitation, frame)
             if invitation.workload:
-                wanted = audience(invitation.id, self._keyring.signing.public, worker_key)
+                wanted = audience(invitation.id, service_key, worker_key)
                 token = await self._verifiers.verify(invitation.workload, frame.proof, wanted)
         except RemoteChildError as error:
             return Reply(await self._store.write(invitation.root, admitting.refuse, invitation, error))
@@ -72,9 +75,9 @@ class Endpoint:
         result = await self._store.write(
             invitation.root, admitting.admit, invitation, frame, worker_key, token
         )
-        return Reply(result) if isinstance(result, Refusal) else self._admitted(frame, result)
+        return Reply(result) if isinstance(result, Refusal) else self._admitted(frame, result, service_key)
 
-    def _admitted(self, frame: Admit, admission: admitting.Admission) -> Reply:
+    def _admitted(self, frame: Admit, admission: admitting.Admission, service_key: bytes) -> Reply:
         child, attempt = admission.child, admission.attempt
         admitted = Admitted(
             version=max(set(frame.versions).intersection(VERSIONS)),
@@ -88,7 +91,7 @@ class Endpoint:
                 attempt=attempt.number,
             ),
             epoch=attempt.epoch,
-            lease=self._keyring.lease(child, attempt),
+            lease=self._keyring.lease(child, attempt, service_key),
             lease_seconds=attempt.lease_until - admission.now,
             brief=admission.brief,
             terms=admission.terms,

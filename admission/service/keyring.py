@@ -1,39 +1,57 @@
 """The service's keys."""
 
-import secrets
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from admission import views
+from admission.rules import rotation
 from admission.rules.describe import when
 from admission.rules.inviting import Minted
-from admission.store import Tx
-from admission.store.records import Attempt, Child, Keys
+from admission.rules.rotation import Keys
+from admission.store import Store
+from admission.store.records import Attempt, Child
+from remote_child.clock import Clock
+from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.invitation import SECRET_PROOF, Invitation
-from remote_child.protocol.keys import KEY_SIZE, SigningKey, format_service_key
+from remote_child.protocol.keys import SigningKey, format_service_key
 from remote_child.protocol.lease import mint_lease
 from remote_child.protocol.sealing import KEY_ID_SIZE, Opened, Unsealed, key_id, open_request
 
 
-def stored_keys(tx: Tx) -> Keys:
-    if (keys := tx.get(Keys, "keys")) is None:
-        keys = Keys(id="keys", signing=secrets.token_bytes(KEY_SIZE), sealing=[secrets.token_bytes(KEY_SIZE)])
-        tx.save(keys)
-    return keys
-
-
 class Keyring:
-    def __init__(self, keys: Keys) -> None:
-        self.signing = SigningKey(keys.signing)
-        self.service_key = format_service_key(self.signing.public)
-        sealing = [X25519PrivateKey.from_private_bytes(key) for key in keys.sealing]
-        self.sealing_key = sealing[0].public_key().public_bytes_raw()
-        self._sealing = {key_id(key.public_key().public_bytes_raw()): key for key in sealing}
+    """It invites with the current pair, and answers each worker with the pair that invited it."""
+
+    def __init__(self, store: Store, keys: Keys) -> None:
+        self.watchers: list[Callable[[], None]] = []  # called after each change
+        self._store, self._refreshing = store, asyncio.Lock()
+        self._load(keys)
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            if (keys := await self._store.read(rotation.stored)) != self._keys:
+                self._load(keys)
+
+    async def follow(self, clock: Clock) -> None:
+        """Take up rotations that were made on any node, until cancelled."""
+        with self._store.signals.listen(rotation.KEYS) as changed:
+            while True:
+                changed.clear()
+                with suppress(RemoteChildError):
+                    await self.refresh()
+                await clock.wait(changed, rotation.NOTICED_WITHIN / 2)
+
+    def service_key_for(self, request: bytes) -> bytes | None:
+        """The service key that goes with the key that a request is sealed to."""
+        pair = self._pairs.get(request[:KEY_ID_SIZE])
+        return pair[0] if pair else None
 
     def open(self, request: bytes) -> Opened:
-        if (key := self._sealing.get(request[:KEY_ID_SIZE])) is None:
+        if (pair := self._pairs.get(request[:KEY_ID_SIZE])) is None:
             raise Unsealed("the request is sealed to another key")
-        return open_request(request, key)
+        return open_request(request, pair[1])
 
     def invitation(self, minted: Minted, address: str) -> views.Invited:
         record = minted.record
@@ -55,9 +73,9 @@ class Keyring:
             proof=minted.proof,
         )
 
-    def lease(self, child: Child, attempt: Attempt) -> str:
+    def lease(self, child: Child, attempt: Attempt, service_key: bytes) -> str:
         return mint_lease(
-            self.signing,
+            self.signers.get(service_key, self.signing),
             attempt.worker_key,
             child_id=child.child_id or "",
             parent=child.parent_session_id,
@@ -65,3 +83,16 @@ class Keyring:
             epoch=attempt.epoch,
             until=attempt.lease_until,
         )
+
+    def _load(self, keys: Keys) -> None:
+        signing = [SigningKey(pair.signing) for pair in keys.pairs]
+        sealing = [X25519PrivateKey.from_private_bytes(pair.sealing) for pair in keys.pairs]
+        self._keys, self.signers = keys, {key.public: key for key in signing}
+        self.signing, self.service_key = signing[0], format_service_key(signing[0].public)
+        self.sealing_key = sealing[0].public_key().public_bytes_raw()
+        self._pairs = {
+            key_id(key.public_key().public_bytes_raw()): (signer.public, key)
+            for signer, key in zip(signing, sealing, strict=True)
+        }
+        for watcher in self.watchers:
+            watcher()

@@ -154,7 +154,7 @@ class Operations:
             return attempt.interval - waited
         # Counted from when the heartbeat came, but never more than a lease if the clock has stepped since.
         seconds = min(attempt.lease, attempt.lease_until - heard_at)
-        renewed = Beat(self._keyring.lease(child, attempt), seconds, batch, attach)
+        renewed = Beat(self._keyring.lease(child, attempt, arrival.service_key), seconds, batch, attach)
         return leased.reply(tx.now, child, attempt, renewed)
 
 

@@ -1,5 +1,6 @@
 """The addresses that invitations give, and whether jobs can reach the public one."""
 
+import socket
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,11 @@ class Route:
     @property
     def address(self) -> str:
         return self.public or self.local
+
+    @property
+    def node(self) -> str:
+        """Tells this node from the others on its store, and is the same after a restart."""
+        return f"{socket.gethostname()} {self.local}"
 
     def doubt(self) -> None:
         """Ask for a probe now, and not only when a child next seems silent."""

@@ -21,10 +21,21 @@ _STEP = 2.0  # a wall clock that drifts this far from the steady one between mar
 _PROBE_EVERY = 10.0
 
 
+class _Skew(NamedTuple):
+    """The store's time less the steady time. It is known only to within the round trip that asked."""
+
+    least: float
+    most: float
+
+    def since(self, earlier: "_Skew") -> float:
+        """How far the store's clock has certainly stepped."""
+        return max(0, self.least - earlier.most) + min(0, self.most - earlier.least)
+
+
 class _Look(NamedTuple):
     presence: Presence
     now: float
-    skew: float  # the store's time less the steady time
+    skew: _Skew
     busy: bool
 
 
@@ -43,23 +54,32 @@ class Upkeep:
             chores.create_task(self._every(HOUR, self.forget, first=MINUTE))
 
     async def mark(self) -> None:
-        look = await self._store.read(self._look)
+        try:
+            await self._mark_or_follow()
+        except RemoteChildError:
+            self._returning = True  # heartbeats may be failing too
+            raise
+
+    async def _mark_or_follow(self) -> None:
+        look = await self._store.read(self._look, self._clock.steady())
         if abs(step := self._step(look)) > _STEP:
             await self._write(EVERYONE, liveness.follow_clock, look.presence.era, step)
-            look = await self._store.read(self._look)
+            look = await self._store.read(self._look, self._clock.steady())
         elif look.busy:  # an idle service leaves the disk alone
-            await self._write(SERVICE, self._mark, look.skew, self._returning)
+            await self._write(SERVICE, self._mark, self._clock.steady(), look.skew, self._returning)
             self._returning = False
         self._last = look
 
     async def sweep(self) -> None:
         while not self._returning:
-            look, due = await self._store.read(lambda tx: (self._look(tx), liveness.due(tx)))
+            look, due = await self._store.read(
+                lambda tx, asked: (self._look(tx, asked), liveness.due(tx)), self._clock.steady()
+            )
             if self._needs_probe(look, due):
                 self._route.doubted, self._probed_at = False, self._clock.steady()
                 # A relay may answer while reports that would end the silence are still parked there.
                 problem = self._route.link_problem() or await self._route.probe()
-                await self._write(SERVICE, liveness.mark_reach, problem)
+                await self._write(SERVICE, liveness.mark_reach, problem, self._route.node)
             settled = await asyncio.gather(*(self._write(each.root, liveness.sweep, each.id) for each in due))
             if not any(settled):
                 return
@@ -69,19 +89,20 @@ class Upkeep:
             pass
         await self._blobs.collect(lambda digest: self._store.read(retention.is_held, digest))
 
-    def _look(self, tx: Tx) -> _Look:
-        return _Look(
-            audit.presence(tx), tx.now, tx.now - self._clock.steady(), liveness.anyone_unfinished(tx)
-        )
+    def _look(self, tx: Tx, asked: float) -> _Look:
+        return _Look(audit.presence(tx), tx.now, self._skew(tx, asked), liveness.anyone_unfinished(tx))
+
+    def _skew(self, tx: Tx, asked: float) -> _Skew:
+        return _Skew(tx.now - self._clock.steady(), tx.now - asked)
 
     def _step(self, look: _Look) -> float:
         if self._last is None:
             # While the service was down, a step forward looks like absence. Only a step back can be seen.
             return min(0, look.now - look.presence.awake_at)
-        return look.skew - self._last.skew if look.presence.era == self._last.presence.era else 0
+        return look.skew.since(self._last.skew) if look.presence.era == self._last.presence.era else 0
 
-    def _mark(self, tx: Tx, skew: float, returning: bool) -> None:
-        if abs(tx.now - self._clock.steady() - skew) <= _STEP:
+    def _mark(self, tx: Tx, asked: float, skew: _Skew, returning: bool) -> None:
+        if abs(self._skew(tx, asked).since(skew)) <= _STEP:
             liveness.mark_awake(tx, returning)
 
     def _needs_probe(self, look: _Look, due: list[liveness.Due]) -> bool:
