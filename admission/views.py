@@ -6,7 +6,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from remote_child.protocol.states import ENDED, State
-from remote_child.protocol.values import Usage
 
 Health = Literal["healthy", "waiting", "blocked_needs_input", "stalled", "failed", "lost", "orphaned"]
 
@@ -29,6 +28,17 @@ class Output(Struct, frozen=True, kw_only=True):
     cut: int  # bytes that the worker dropped at the quota
 
 
+class Usage(Struct, frozen=True, kw_only=True):
+    """An attempt's totals, on its worker's word."""
+
+    source: str
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    model: str | None
+    verified: bool = False  # the parent has nothing to check them against
+
+
 class Attempt(Struct, frozen=True, kw_only=True):
     number: int
     state: State
@@ -40,7 +50,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None
     exit_code: int | None
     summary: str | None
-    usage: Usage | None  # on the worker's word
+    usage: Usage | None
     output: Output
     artifacts: list[File]
     checkpoints: list[File]

@@ -6,6 +6,7 @@ A call's arguments are its function's keyword-only parameters, read from JSON an
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -18,7 +19,7 @@ from admission.rules import family, mail, orders, parents, queries
 from admission.rules.family import Caller
 from admission.rules.once import Key
 from admission.service import Service
-from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.errors import LIMITS, Code, RemoteChildError
 
 Function = Callable[..., Any]
 
@@ -70,12 +71,18 @@ class Control:
                 Code.INVALID, f"{str(error).replace('$.', '')}. Correct that value."
             ) from None
         context = Context(self.service, self.dispatcher, caller, _key(key, name, arguments))
-        if name in READS:
-            result = await context.read(function, **arguments)
-        elif name in WRITES:
-            result = await context.write_once(function, **arguments)
-        else:
-            result = await function(context, **arguments)
+        try:
+            if name in READS:
+                result = await context.read(function, **arguments)
+            elif name in WRITES:
+                result = await context.write_once(function, **arguments)
+            else:
+                result = await function(context, **arguments)
+        except RemoteChildError as error:
+            if error.code in LIMITS:
+                with suppress(RemoteChildError):
+                    await context.write(orders.audit_limit, error, name, arguments.get("name"))
+            raise
         return result if isinstance(result, bytes) else Json(msgspec.json.encode(result))
 
 

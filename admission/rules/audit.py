@@ -2,7 +2,7 @@
 
 from admission.rules.ids import short_id
 from admission.store import SERVICE, Tx
-from admission.store.records import Allowance, Child, Event, Presence, Refused
+from admission.store.records import Allowance, Child, Event, Parent, Presence, Refused
 from admission.store.signals import news_for, news_of
 from remote_child.protocol.errors import LIMITS, Code, RemoteChildError
 from remote_child.protocol.replies import Refusal
@@ -52,11 +52,10 @@ def refuse_stranger(tx: Tx, error: RemoteChildError, operation: str) -> Refusal:
     return Refusal(error.code, error.message, reference, error.retryable)
 
 
-def limit_hit(tx: Tx, about: Child | str, by: str, error: RemoteChildError, operation: str) -> None:
+def limit_hit(tx: Tx, about: Child | Parent, by: str, error: RemoteChildError, operation: str) -> None:
     """A parent's call met a limit. That call's own transaction was undone, so this needs another."""
-    bearer = presence(tx) if isinstance(about, str) else about
-    _audit(tx, about, bearer.refusals, error, operation, by)
-    tx.save(bearer)
+    _audit(tx, about.id if isinstance(about, Parent) else about, about.refusals, error, operation, by)
+    tx.save(about)
 
 
 def unaudited(error: RemoteChildError) -> Refusal:

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import overload
 
+from msgspec.structs import asdict
+
 from admission import views
 from admission.rules import family, inbox
 from admission.rules.health import diagnose
@@ -75,7 +77,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         checkpoint_age=max(0, tx.now - max(checkpointed)) if checkpointed else None,
         exit_code=report.exit_code if report else None,
         summary=report.summary or None if report else None,
-        usage=attempt.usage if attempt else None,
+        usage=_usage(attempt) if attempt else None,
         requests=[request(child, tx.need(Request, id)) for id in child.asking],
         unread=child.unread,
         last_refusal=_refusal(child.last_refusal) if child.last_refusal else None,
@@ -159,6 +161,10 @@ def parent_info(tx: Tx, parent: Parent) -> views.ParentInfo:
     )
 
 
+def _usage(attempt: Attempt) -> views.Usage | None:
+    return views.Usage(**asdict(attempt.usage)) if attempt.usage else None
+
+
 def _refusal(refused: Refused) -> views.Refusal:
     return views.Refusal(
         at=when(refused.at), code=refused.code, reference=refused.reference, evidence=refused.evidence
@@ -179,7 +185,7 @@ def _attempt(child: Child, attempt: Attempt) -> views.Attempt:
         ended_at=when(attempt.ended_at),
         exit_code=report.exit_code if report else None,
         summary=report.summary or None if report else None,
-        usage=attempt.usage,
+        usage=_usage(attempt),
         output=views.Output(
             size=attempt.output_size,
             verified=attempt.output_verified,

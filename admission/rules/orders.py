@@ -114,7 +114,7 @@ def delete(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
 
 def audit_limit(tx: Tx, caller: Caller, error: RemoteChildError, call: str, name: str | None) -> None:
     """Record that a call, about the child `name` if it had one, was turned away at a limit."""
-    about = family.find(tx, caller, name) if name else caller.parent
+    about = family.find(tx, caller, name) if name else family.enrolled(tx, caller)
     audit.limit_hit(tx, about, str(caller), error, call)
 
 

@@ -67,6 +67,7 @@ class Parent(Record, kw_only=True):
     closed_at: float | None = None
     spawned: int = 0
     replaced: list[str] = []
+    refusals: Allowance = field(default_factory=Allowance)  # of its calls that name no child
 
 
 class Recorded(Part, kw_only=True):

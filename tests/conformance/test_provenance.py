@@ -41,6 +41,7 @@ async def test_usage_is_shown_with_its_source_and_attempt_and_is_not_carried_ove
     info = await world.show("job")
     usage = info.attempts[0].usage
     assert (usage.source, usage.input_tokens, usage.cost_usd) == ("my own guess", 7, None)
+    assert usage.verified is False
     assert info.usage is info.attempts[1].usage is None
 
 

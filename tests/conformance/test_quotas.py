@@ -147,6 +147,8 @@ async def test_attempts_and_live_children_are_bounded_for_each_parent(world):
     with raises(Code.QUOTA_EXCEEDED, "limits.attempts"):
         await world.retry("job")
     await world.invite()
+    hits = [(row.name, row.by, row.data["operation"]) for row in await world.audit(None, "limit")]
+    assert hits == [(None, "parent:default", "invite"), ("job", "parent:default", "retry")]
 
 
 async def test_an_invitations_life_and_a_lease_can_be_chosen_within_bounds(world):
