@@ -49,17 +49,17 @@ async def test_the_lease_is_a_jwt_that_names_the_child_and_its_key(world):
 
 async def test_whichever_write_fails_there_is_no_child_and_the_invitation_is_unspent(world):
     worker = await world.invite("job")
-    for writes in count():
-        world.statements_until_failure = writes
+    for writes in count(1):
+        world.failing_write = writes
         reply = await worker.admit()
-        world.statements_until_failure = None
+        world.failing_write = None
         if isinstance(reply.body, Admitted):
             break
         assert refused(reply, Code.STORE_UNAVAILABLE).retry
         info = await world.show("job")
         assert (info.state, info.child_id, info.attempts) == ("invited", None, [])
         assert not await world.audit("job", "admitted")
-    assert writes >= 2
+    assert writes > 2
     assert await world.witness.read(leased.addressed, reply.body.identity.child_id)
     assert len(await world.audit("job", "admitted")) == 1
 

@@ -1,11 +1,23 @@
 """Wherever the service dies, both sides carry on from where they were."""
 
 import asyncio
+from itertools import count
 
 from admission.rules.leased import Arrival
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.frames import Heartbeat
-from tests.conformance.world import Agent
+from remote_child.protocol.frames import (
+    Acknowledge,
+    Attach,
+    Checkpoint,
+    Heartbeat,
+    Message,
+    Output,
+    Report,
+    Request,
+)
+from remote_child.protocol.replies import Refusal
+from remote_child.protocol.values import Blob
+from tests.conformance.world import Agent, raises, refused
 
 
 class OnEachSideOfEachCommit:
@@ -77,6 +89,44 @@ async def test_a_whole_life_with_a_death_on_each_side_of_each_commit(world):
         "Checkpoint",
         "Report",
     }
+
+
+async def test_whichever_write_of_a_frame_fails_none_of_it_is_done_or_acknowledged(world):
+    await world.restart(message_rate=1000)
+    worker = await world.running("job")
+    await (await world.child("job")).steer("Go left")
+    for body in (
+        Acknowledge(1),
+        Message("Hello"),
+        Request("permission", "execute:ls", 60),
+        Output(0, b"Done"),
+        Checkpoint("plan", Blob.of(b"")),
+        Attach(worker.stamp),
+        Report("completed", Blob.of(b"Done")),
+    ):
+        before, frame = (await world.show("job"), await world.audit("job")), worker.frame(body)
+        for world.failing_write in count(1):
+            if not isinstance((reply := await worker.exchange(frame)).body, Refusal):
+                break
+            assert refused(reply, Code.STORE_UNAVAILABLE).retry
+            assert (await world.show("job"), await world.audit("job")) == before
+        assert world.failing_write > 1
+    child = await world.child("job")
+    assert [item.kind async for item in child.messages()] == ["message", "request", "outcome"]
+    assert (await child.logs(), await world.statuses("job")) == (b"Done", ["applied"])
+
+
+async def test_a_store_that_cannot_record_heartbeats_loses_no_child(world):
+    await world.running("job")
+    await world.tick()
+    world.failing_write = 1
+    for _ in range(15):
+        await world.clock.advance(4)
+        with raises(Code.STORE_UNAVAILABLE):
+            await world.tick()
+    world.failing_write = None
+    await world.elapse(25)
+    assert (await world.show("job")).state == "running"
 
 
 async def test_a_stop_in_flight_is_carried_out_once(world):

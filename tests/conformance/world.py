@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from itertools import count
 
 import pytest
 from msgspec.structs import replace
@@ -70,7 +71,7 @@ class World(MemoryService):
         self.carrier, self.database = carrier, database
         super().__init__(folder, config, _Clock())
         self.cut_off = False
-        self.statements_until_failure = None
+        self.failing_write = None  # its place in each transaction, from 1
         self.dies_at = lambda side, rule, arguments: False
         self._dead = False
         self.address, self.agents = None, []
@@ -217,11 +218,11 @@ class World(MemoryService):
         return fallible
 
     def _failing(self, execute):
+        writes = count(1)
+
         def failing(sql, values):
-            if self.statements_until_failure is not None and not sql.startswith("SELECT"):
-                if self.statements_until_failure == 0:
-                    raise self.database.failure()
-                self.statements_until_failure -= 1
+            if not sql.startswith("SELECT") and next(writes) == self.failing_write:
+                raise self.database.failure()
             return execute(sql, values)
 
         return failing

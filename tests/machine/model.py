@@ -205,6 +205,6 @@ class Model:
 
     async def _arm(self, fault):
         world, (kind, _, detail) = self.world, (fault or "").partition(" ")
-        world.statements_until_failure = int(detail[0]) - 1 if kind == "write" else None
+        world.failing_write = int(detail[0]) if kind == "write" else None
         world.dies_at = lambda side, *_: kind == "dies" and side == detail
         await world.revive()
