@@ -17,7 +17,7 @@ import psycopg
 from admission.store import EVERYONE, SERVICE, P, T, postgres_schema
 from admission.store.postgres_news import News
 from admission.store.postgres_schema import lock
-from admission.store.postgres_wire import Address, Connection, Pool, Rows
+from admission.store.postgres_wire import Address, Connection, Pool, Rows, is_lost
 from admission.store.records import Event
 from admission.store.signals import Signals
 from admission.store.tx import Tx
@@ -102,6 +102,19 @@ class PostgresStore:
             ) from None
         return self
 
+    async def join(self, *, alone: bool) -> None:
+        """Count as a running node. One that jobs reach only at its own address must be `alone`."""
+        try:
+            seated = await self.news.take_seat(alone=alone)
+        except psycopg.Error as error:
+            raise self._unavailable(error) from None
+        if not seated:
+            raise RemoteChildError(
+                Code.CONFIG_INVALID,
+                "Another node is using this database, so jobs need an address that leads to any of them. "
+                "Set public_url (a load balancer) or relay in config.toml, on every node.",
+            )
+
     async def read(self, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         def reading(connection: Connection) -> T:
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -162,7 +175,7 @@ class PostgresStore:
             self.signals.wake(topics)
         except psycopg.Error as error:
             # The server refused a statement, so nothing was committed, and one rule must not fail the rest.
-            refused = error.sqlstate and not isinstance(error, psycopg.OperationalError)
+            refused = not is_lost(error) and not isinstance(error, psycopg.errors.LockNotAvailable)
             if refused and len(batch) > 1:
                 for job in batch:
                     await self._write(scope, [job])

@@ -52,7 +52,8 @@ class News:
     async def _connect(self) -> psycopg.AsyncConnection[tuple[bool]]:
         connection = await psycopg.AsyncConnection[tuple[bool]].connect(**self._address.options)
         try:
-            await connection.execute(f"LISTEN {SCHEMA}")
+            # A node that vanishes must not keep its seat, or hold back the queue of notifications.
+            await connection.execute(f"SET idle_session_timeout = '{4 * _CHECK_EVERY}s'; LISTEN {SCHEMA}")
             self._seated = not self._seat or await (await connection.execute(self._seat)).fetchone() == (
                 True,
             )

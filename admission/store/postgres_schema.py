@@ -40,8 +40,13 @@ def lock(connection: Connection, name: str, *, shared: bool = False) -> None:
 
 def prepare(connection: Connection) -> None:
     """Check the server and bring the tables up to date. Nodes that start together take turns."""
-    settings = "SELECT current_setting('fsync'), current_setting('server_encoding')"
-    fsync, encoding = connection.execute(settings).fetchone()
+    settings = (
+        "SELECT current_setting('fsync'), current_setting('server_encoding'), "
+        "current_setting('server_version_num')::int8"
+    )
+    fsync, encoding, release = connection.execute(settings).fetchone()
+    if release < 14_00_00:
+        raise _unfit("is older than PostgreSQL 14. Upgrade it")
     if fsync != "on":
         raise _unfit("runs with fsync off, so a crash could lose an admission. Set fsync = on")
     if encoding not in ("UTF8", "SQL_ASCII"):

@@ -121,6 +121,7 @@ class Connection:
         self._pg.enter_pipeline_mode()
         for statement in _SESSION.split(";"):
             self.execute(statement)
+        self._send()
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> Rows:
         if (name := self._prepared.get(sql)) is None:
