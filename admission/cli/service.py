@@ -1,10 +1,15 @@
 """`serve`, `status` and `shutdown`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from admission.cli.common import as_parent, json_option, note, report
 from admission.home import Home
 from admission.parent import Parent
+
+if TYPE_CHECKING:
+    from admission.service import Service
 
 
 @click.command()
@@ -17,10 +22,11 @@ def serve() -> None:
 
     from admission.server import run
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    run.serve(
-        Home(), lambda service: note(f"Serving {service.route.address} as {service.keyring.service_key}")
-    )
+    def tell(service: "Service") -> None:
+        say = logging.getLogger(__name__).info if service.config.log_format == "json" else note
+        say(f"Serving {service.route.address} as {service.keyring.service_key}")
+
+    run.serve(Home(), tell)
 
 
 @click.command()
@@ -35,7 +41,7 @@ async def status(parent: Parent, as_json: bool) -> None:
         "jobs reach": found.address,
         "problem": found.problem,
         "children": f"{found.unfinished} unfinished",
-        "state": str(Home().path),
+        "state": str(Home().path) if parent.channel.on_host else None,
     }
     report(found, as_json, "\n".join(f"{name:<13}{value}" for name, value in lines.items() if value))
 

@@ -99,6 +99,7 @@ async def _change_keys(
         return _describe_keys(tx)
 
     result = await _as_operator(context).write(EVERYONE, once, context.caller, context.key, change)
+    await context.service.keyring.refresh()  # the caller's very next invitation has the new keys
     return Json(result)
 
 

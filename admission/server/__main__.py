@@ -1,7 +1,6 @@
 """The background service. Its standard output tells whoever started it how that went."""
 
 import json
-import logging
 import os
 import sys
 
@@ -15,7 +14,6 @@ def _hang_up(service: object) -> None:
 
 
 if __name__ == "__main__" and os.fork() == 0:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         serve(Home(), _hang_up, background=True)
     except RemoteChildError as error:

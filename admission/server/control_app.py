@@ -3,6 +3,7 @@
 import hmac
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -21,9 +22,10 @@ from remote_child.protocol.units import MIB
 
 log = logging.getLogger(__name__)
 
-Authenticate = Callable[[str], Awaitable[Caller]]
+Authenticate = Callable[[str, Request], Awaitable[Caller]]
 
 _LARGEST_CALL = 4 * MIB
+_HELD = 0.25
 _STATUS: dict[str, int] = {
     Code.INVALID: 400,
     Code.UNAUTHORIZED: 401,
@@ -35,7 +37,7 @@ _STATUS: dict[str, int] = {
 def on_this_host(secret: str) -> Authenticate:
     """Accepts the credentials that the service's own user derives from `secret`."""
 
-    async def authenticate(token: str) -> Caller:
+    async def authenticate(token: str, request: Request) -> Caller:
         try:
             role, name, _ = token.split(".")
             caller = Caller(
@@ -56,13 +58,16 @@ def control_app(control: Control, authenticate: Authenticate) -> Starlette:
     async def call(request: Request) -> Response:
         headers = request.headers
         try:
-            caller = await authenticate(headers.get("authorization", "").removeprefix("Bearer "))
+            token, began = headers.get("authorization", "").removeprefix("Bearer "), time.monotonic()
+            caller = await authenticate(token, request)
             caller = msgspec.structs.replace(caller, session_id=headers.get("parent-session"))
             if (body := await read_body(request.receive, _LARGEST_CALL)) is None:
                 raise RemoteChildError(Code.TOO_LARGE, "The call is over 4 MiB. Send large things as files.")
             result = await control.call(
                 caller, request.path_params["name"], body, headers.get("idempotency-key")
             )
+            if time.monotonic() - began > _HELD:
+                await authenticate(token, request)  # it may have been revoked while the call waited
         except RemoteChildError as error:
             return refusal(error)
         except Exception:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import socket
+import ssl
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import (
@@ -14,7 +15,7 @@ from contextlib import (
     suppress,
 )
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -26,6 +27,12 @@ from remote_child.protocol.errors import Code, RemoteChildError
 _BACKLOG = 4096
 _LONGEST_SOCKET_PATH = 100
 _QUIET_PORTS = range(20_000, 32_000)  # below those that the system hands to outgoing connections
+
+
+class Door(NamedTuple):
+    app: ASGIApp
+    listener: socket.socket
+    tls: ssl.SSLContext | None = None
 
 
 def bind(listen: str, remedy: str) -> socket.socket:
@@ -86,7 +93,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket, **options: Any) -> AsyncIterator[None]:
+async def serving(
+    app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Answer on `listener` during the block, and finish what was begun after it."""
     config = uvicorn.Config(
         app,
@@ -103,7 +112,7 @@ async def serving(app: ASGIApp, listener: socket.socket, **options: Any) -> Asyn
         backlog=_BACKLOG,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
-        **options,
+        ssl_context_factory=(lambda *_: tls) if tls else None,
     )
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))

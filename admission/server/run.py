@@ -1,36 +1,56 @@
 """One life of the service, from taking its lock to a clean stop."""
 
 import asyncio
+import logging
 import os
 import resource
 import secrets
 import signal
+import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, cast
 
 import uvloop
+from starlette.types import ASGIApp
 
 from admission import daemon
 from admission.config import RELAY_TOKEN, Config, load_config
 from admission.control import Control
 from admission.home import Build, Home, Running
 from admission.rules import liveness
-from admission.server import listeners
-from admission.server.control_app import control_app, on_this_host
+from admission.server import listeners, logs
+from admission.server.control_app import Authenticate, control_app, on_this_host
+from admission.server.health import Health
+from admission.server.listeners import Door
 from admission.server.relayed import link_to_relay
+from admission.server.remote_parents import Certificate, from_elsewhere
 from admission.server.worker_app import worker_app
 from admission.service import Service, open_service
 from admission.service.route import FRAMES_PATH
+from admission.store import Store
 from remote_child.protocol.errors import Code, RemoteChildError
+
+if TYPE_CHECKING:
+    from admission.server.metrics import Metrics
+    from admission.store.postgres import PostgresStore
+
+log = logging.getLogger(__name__)
+
+Chore = Callable[[], Coroutine[None, None, None]]
 
 
 def serve(home: Home, on_ready: Callable[[Service], None], *, background: bool = False) -> None:
     """Run until SIGINT or SIGTERM."""
     build = home.build()
     config = load_config(home.config, os.environ)
+    logs.configure(as_json=config.log_format == "json")
     daemon.prepare(home)
-    daemon.check_local_disk(home.path)
+    if not config.database:
+        daemon.check_local_disk(home.path)
     _allow_many_connections()
     with _alone(home):
         uvloop.run(_run(home, config, build, on_ready, background))
@@ -42,37 +62,95 @@ async def _run(
     stopping = asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    metrics = _metrics() if config.metrics_listen else None
     async with AsyncExitStack() as stack:
-        service = await stack.enter_async_context(open_service(home.path, config))
-        if config.listen:
-            for_jobs = listeners.bind(
-                config.listen, f"End what is using it, or change `listen` in {home.config}."
-            )
-        else:
-            in_use = bool(config.public_url) or await service.store.read(liveness.anyone_unfinished)
-            for_jobs = listeners.bind_kept_port(home, may_move=not in_use)
+        service = await _open(stack, home, config, metrics)
+        control, health, secret = Control(service), Health(service.store), secrets.token_hex(32)
+        chores: list[Chore] = [
+            service.upkeep.run,
+            control.dispatcher.run,
+            partial(service.keyring.follow, service.clock),
+        ]
+
+        def for_parents(authenticate: Authenticate) -> ASGIApp:
+            app = control_app(control, authenticate)
+            return metrics.count_calls(app) if metrics else app
+
+        for_jobs = await _bind_for_jobs(home, service)
         service.route.local = listeners.url_of(for_jobs) + FRAMES_PATH
-        for_parents = stack.enter_context(listeners.private_socket(home))
-        control, secret = Control(service), secrets.token_hex(32)
-        running = Running(os.getpid(), str(home.path), for_parents.getsockname(), secret, background, build)
+        private = stack.enter_context(listeners.private_socket(home))
+        doors = [
+            Door(worker_app(service.exchange), for_jobs),
+            Door(for_parents(on_this_host(secret)), private),
+        ]
+        if config.control_listen:
+            tls = None
+            if config.tls_certificate and config.tls_key:
+                certificate = Certificate(home.path, config.tls_certificate, config.tls_key)
+                tls = certificate.context
+                chores.append(certificate.follow)
+            listener = _bind(home, "control_listen", config.control_listen)
+            doors.append(Door(for_parents(from_elsewhere(service.store)), listener, tls))
+        if metrics and config.metrics_listen:
+            listener = _bind(home, "metrics_listen", config.metrics_listen)
+            doors.append(Door(metrics.app(service.store, health), listener))
 
         if config.relay:
             await stack.enter_async_context(link_to_relay(service, config.relay, os.environ[RELAY_TOKEN]))
-        chores = [service.upkeep.run(), control.dispatcher.run()]
-        await stack.enter_async_context(listeners.serving(worker_app(service.exchange), for_jobs))
-        await stack.enter_async_context(
-            listeners.serving(control_app(control, on_this_host(secret)), for_parents)
-        )
+        for app, listener, tls in doors:
+            await stack.enter_async_context(listeners.serving(health.before(app), listener, tls))
         stack.callback(service.release_waiters)
         stack.callback(home.announcement.unlink, missing_ok=True)
-        home.announce(running)
+        home.announce(Running(os.getpid(), str(home.path), private.getsockname(), secret, background, build))
         on_ready(service)
 
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(chore) for chore in chores]
+            tasks = [group.create_task(chore()) for chore in chores]
             await stopping.wait()
+            log.info("Shutting down.")
+            # A load balancer needs a moment to see that, and a second signal says not to wait for it.
+            health.draining = True
+            stopping.clear()
+            await service.clock.wait(stopping, float(config.drain))
             for task in tasks:
                 task.cancel()
+
+
+async def _open(stack: AsyncExitStack, home: Home, config: Config, metrics: "Metrics | None") -> Service:
+    stores: list[Store] = []
+
+    def observe(store: Store) -> Store:
+        stores.append(store)
+        return metrics.observe(store) if metrics else store
+
+    service = await stack.enter_async_context(open_service(home.path, config, observe=observe))
+    if config.database:
+        await cast("PostgresStore", stores[0]).join(alone=not (config.public_url or config.relay))
+    if metrics:
+        metrics.count_frames(service)
+    return service
+
+
+def _metrics() -> "Metrics":
+    if find_spec("prometheus_client") is None:
+        raise RemoteChildError(
+            Code.CONFIG_INVALID, "`metrics_listen` needs a library. Install 'remote-child[metrics]'."
+        )
+    from admission.server.metrics import Metrics
+
+    return Metrics()
+
+
+async def _bind_for_jobs(home: Home, service: Service) -> socket.socket:
+    config = service.config
+    if config.listen:
+        return _bind(home, "listen", config.listen)
+    in_use = bool(config.public_url) or await service.store.read(liveness.anyone_unfinished)
+    return listeners.bind_kept_port(home, may_move=not in_use)
+
+
+def _bind(home: Home, key: str, address: str) -> socket.socket:
+    return listeners.bind(address, f"End what is using it, or change `{key}` in {home.config}.")
 
 
 @contextmanager

@@ -1,0 +1,147 @@
+"""Prometheus metrics. They wrap the store and the endpoint, so a service without them pays nothing."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Concatenate
+
+import prometheus_client as prometheus
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from admission.rules import audit
+from admission.server.health import Health
+from admission.service import Service
+from admission.store import P, Store, T, Tx
+from admission.store.records import Child, Event
+from remote_child import __version__
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.sealing import Unsealed
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    """Labels come from closed lists: no parent's or child's name is among them."""
+
+    def __init__(self) -> None:
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+        def counter(name: str, about: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(name, about, labels, "remote_child", registry=registry)
+
+        def gauge(name: str, about: str, *labels: str) -> prometheus.Gauge:
+            return prometheus.Gauge(name, about, labels, "remote_child", registry=registry)
+
+        gauge("info", "The running release.", "version").labels(__version__).set(1)
+        self.events = counter("events", "Audit rows that this node committed.", "kind", "state")
+        self.failures = counter("store_failures", "Transactions that the store could not finish.")
+        self.seconds = prometheus.Histogram(
+            "store_seconds",
+            "How long a transaction took, with its wait for a turn.",
+            ["kind"],
+            "remote_child",
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._frames = counter("frames", "Frames from workers, directly or by the relay.", "result")
+        self._held = gauge("frames_in_flight", "Frames being answered. Most are held heartbeats.")
+        self._calls = counter("control_calls", "Calls by parents.", "status")
+        self._ready = gauge("ready", "1 if this node answers /readyz with 200.")
+        self._children = gauge("children", "Unfinished tasks in the whole store.", "stage")
+        self._reachable = gauge("reachable", "0 while jobs are known to be cut off from the service.")
+
+    def observe(self, store: Store) -> Store:
+        return _MeasuredStore(store, self)
+
+    def count_frames(self, service: Service) -> None:
+        exchange = service.exchange
+
+        async def counted(request: bytes, *, parked: bool = False) -> bytes:
+            try:
+                with self._held.track_inprogress():
+                    reply = await exchange(request, parked=parked)
+            except Unsealed:
+                self._frames.labels("unsealed").inc()
+                raise
+            self._frames.labels("answered").inc()
+            return reply
+
+        service.exchange = counted
+
+    def count_calls(self, app: ASGIApp) -> ASGIApp:
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            def sending(message: Message) -> Awaitable[None]:
+                if "status" in message:
+                    self._calls.labels(message["status"]).inc()
+                return send(message)
+
+            await app(scope, receive, sending)
+
+        return counted
+
+    def app(self, store: Store, health: Health) -> ASGIApp:
+        async def scrape(request: Request) -> Response:
+            self._ready.set(ready := await health.problem() is None)
+            self._children.clear()  # no figure is better than a stale one
+            with suppress(RemoteChildError):
+                if ready:
+                    await store.read(self._take_stock)
+            text = prometheus.generate_latest(self._registry)
+            return Response(text, media_type=prometheus.CONTENT_TYPE_PLAIN_0_0_4)
+
+        return Starlette(routes=[Route("/metrics", scrape)])
+
+    def _take_stock(self, tx: Tx) -> None:
+        for stage in "queued", "active":
+            self._children.labels(stage).set(tx.count(Child, "stage = ?", stage))
+        self._reachable.set(audit.presence(tx).reached_since is not None)
+
+
+class _MeasuredStore:
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self.signals = store.signals
+        self._store, self._metrics = store, metrics
+
+    async def read(self, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._timed("read"):
+            return await self._store.read(rule, *args, **kwargs)
+
+    async def write(
+        self, scope: str, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def watched(tx: Tx) -> tuple[T, list[Event]]:
+            events, add_event = list[Event](), tx.add_event
+
+            def add(event: Event) -> int:
+                events.append(event)
+                return add_event(event)
+
+            tx.add_event = add  # type: ignore[method-assign]
+            return rule(tx, *args, **kwargs), events
+
+        with self._timed("write"):
+            result, events = await self._store.write(scope, watched)
+        for event in events:
+            self._metrics.events.labels(event.kind, event.state or "").inc()
+        return result
+
+    async def close(self) -> None:
+        await self._store.close()
+
+    @contextmanager
+    def _timed(self, kind: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        except RemoteChildError as error:
+            if error.code.startswith("store_"):
+                self._metrics.failures.inc()
+            raise
+        finally:
+            self._metrics.seconds.labels(kind).observe(time.perf_counter() - began)
