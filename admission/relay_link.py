@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -89,13 +89,9 @@ class RelayLink:
             self._echoed = self._clock.steady()
             self.problem = f"Results parked at the relay at {self._url} are being taken in."
             intake = Intake(socket.send, self._exchange, self._clock, self._on_intake)
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._read(socket, intake))
-                tasks.create_task(self._ping(socket))
-                tasks.create_task(self._watch(socket))
-                tasks.create_task(intake.run())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+            await _until_one_fails(
+                self._read(socket, intake), self._ping(socket), self._watch(socket), intake.run()
+            )
         finally:
             socket.transport.abort()  # a closing handshake would wait on the very path that failed
 
@@ -209,6 +205,18 @@ class _Socket(ClientConnection):
     def data_received(self, data: bytes) -> None:
         self.received += len(data)
         super().data_received(data)
+
+
+async def _until_one_fails(*jobs: Coroutine[Any, Any, None]) -> None:
+    # Not a TaskGroup, which can swallow a cancellation that comes while one of its tasks is failing.
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        failed, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    failed.pop().result()
 
 
 def relay_url(url: str) -> str:

@@ -11,7 +11,7 @@ from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.keys import SigningKey, format_service_key
 from remote_child.protocol.sealing import Unsealed
 from tests.relay.harness import TOKEN, RelayProcess, linked, until
-from tests.relay.stand_ins import EchoService, FastClock, Path
+from tests.relay.stand_ins import Depositor, EchoService, FastClock, Path
 
 AUTHORIZATION = wire.authorization(TOKEN)
 
@@ -154,3 +154,22 @@ async def test_the_link_returns_after_the_relay_is_killed(tmp_path, echo):
             relay.start()
             await link.reaches()
             assert await link.post(b"hello") == b"re:hello"
+
+
+async def test_a_cancel_that_meets_a_failing_link_still_ends_it(relay, echo, http):
+    async def cancel_as_the_link_fails(request, *, parked):
+        try:
+            path.drop_traffic()
+            path.close_dropped()
+            await asyncio.Event().wait()
+        finally:
+            running.cancel()
+
+    async with linked(relay.url, echo.key, echo.exchange) as visit:
+        pass
+    await Depositor(echo.key).park(http, visit.address, b"frame")
+    async with Path(relay.port).open() as path:
+        link = RelayLink(path.url, TOKEN, echo.key, cancel_as_the_link_fails, Clock())
+        running = asyncio.create_task(link.run(lambda _: None))
+        await asyncio.wait([running], timeout=30)
+        assert running.cancelled()
