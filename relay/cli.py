@@ -2,7 +2,6 @@
 
 import logging
 import os
-import resource
 import socket
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import click
 import platformdirs
 
 from remote_child import __version__
+from remote_child.open_files import allow_many_connections
 from remote_child.protocol.channel import LARGEST_MESSAGE, TOKEN_VARIABLE, authorization
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import MIB, format_size, parse_size
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
 _BACKLOG = 4096
-_MOST_FILES = 1 << 16
 _IDLE_SECONDS = 130  # longer than a proxy keeps an idle connection, so that the proxy closes first
 
 
@@ -117,12 +116,7 @@ def _bind(listen: str) -> socket.socket:
 def _serve(app: "ASGIApp", listener: socket.socket, proxy: str) -> None:
     import uvicorn
 
-    # Every held poll is an open file, and the usual soft limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
+    allow_many_connections()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     config = uvicorn.Config(
         app,
