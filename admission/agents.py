@@ -11,7 +11,7 @@ class Agent:
     run: str  # speaks ACP on its standard streams, so the worker needs --acp
     secret: str  # the repository secret with the model's key, passed as a variable of that name
     env: Mapping[str, str] = field(default_factory=dict)
-    node: str = "22"  # on 20, Codex crashes and Claude's adapter cannot be steered
+    node: str = "22"  # Codex crashes on 20
     needs_scripts: bool = False  # its install script is what puts the program in place
 
     @property
@@ -40,7 +40,11 @@ AGENTS = {
         ("opencode-ai@1.19.5",),
         "opencode acp",
         "ANTHROPIC_API_KEY",
-        {"OPENCODE_DISABLE_AUTOUPDATE": "1"},
+        # With no key, and no list of providers, it would send the code to a free model of its own.
+        {
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_CONFIG_CONTENT": '{"enabled_providers":["anthropic"]}',
+        },
         needs_scripts=True,
     ),
 }

@@ -74,11 +74,13 @@ class _OwnWords(str):
 async def _ask(child: Child, question: str, field: Json, open_ended: bool) -> object:
     choices, several = _choices(field), field.get("type") == "array"
     default = field.get("default")
-    if several:
-        question += "\nSeparate several answers with commas."
-    listed = len(choices) <= _MOST_OPTIONS and all(len(label) <= _LONGEST_OPTION for label in choices)
+    # A request's own options admit no other answer, so any others go in its text.
+    fit = len(choices) <= _MOST_OPTIONS and all(len(label) <= _LONGEST_OPTION for label in choices)
+    listed = fit and not several and not open_ended
     if not listed:
         question += "".join(f"\n- {label}" for label in choices)
+    if several:
+        question += "\nSeparate several answers with commas."
     preface = ""
     for _ in range(_TRIES):
         answer = await child.ask(

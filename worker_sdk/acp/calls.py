@@ -8,8 +8,10 @@ from pathlib import Path
 
 from acp import schema
 
+from remote_child.protocol.units import KIB
 from worker_sdk.acp.peer import dig
 
+_OUTPUT_KEPT = 64 * KIB
 _FILE_KINDS = {"read": "read", "search": "read", "edit": "edit", "delete": "edit", "move": "edit"}
 # An edit to one of these can run commands or grant permissions.
 _AGENT_SETTINGS = {
@@ -45,12 +47,16 @@ class ToolCall:
     def update(self, news: schema.ToolCallUpdate | schema.ToolCallStart) -> None:
         self.kind, self.title = news.kind or self.kind, news.title or self.title
         self.input = news.raw_input or self.input
-        self.paths.update((location.path, None) for location in news.locations or ())
+        self.paths = dict.fromkeys(location.path for location in news.locations or ()) or self.paths
         for part in news.content or ():
             if isinstance(part, schema.FileEditToolCallContent):
                 self.paths[part.path] = None
             elif isinstance(part, schema.ContentToolCallContent):
                 self.output = getattr(part.content, "text", "")
+        if more := dig(news.field_meta, "terminal_output_delta", "data"):  # how Codex streams a command's
+            self.output += str(more)
+        if len(self.output) > _OUTPUT_KEPT:
+            self.output = self.output[-_OUTPUT_KEPT:].partition("\n")[2]
 
     def operations(self, workspace: Path) -> list[Operation]:
         if self.kind in _FILE_KINDS and self.paths:

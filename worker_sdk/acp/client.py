@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from acp import RequestError, schema
@@ -79,16 +79,15 @@ class Client:
             request.cancel()
             self._requests.remove(request)
             if not self._requests:
-                asyncio.get_running_loop().call_later(0.01, self._unblock)  # once the reply is written
-
-    def _unblock(self) -> None:
-        if not self._requests:
-            self.unblocked.set()
+                self.unblocked.set()
 
     async def _permission(self, turn: Turn, request: schema.RequestPermissionRequest) -> Json:
-        call = self._call(turn, request.tool_call)
+        call = self._call(turn, request.tool_call.tool_call_id)
         call.asked = True
-        operations = call.operations(self._job.folder)
+        # One call may need several permissions, and what a request says is true of that request alone.
+        wanted = replace(call, paths=dict(call.paths))
+        wanted.update(request.tool_call)
+        operations = wanted.operations(self._job.folder)
         self.transcript.began(call, [each.name for each in operations])
         # An approval covers one operation once, so "always" is never chosen.
         if chosen := asking.option(request, "allow_once"):
@@ -106,10 +105,10 @@ class Client:
 
     async def _update(self, turn: Turn, params: object) -> None:
         try:
-            update = parse(schema.SessionNotification, params).update
+            notification = parse(schema.SessionNotification, params)
         except ValidationError:
             return  # a kind from a later version of the protocol
-        match update:
+        match update := notification.update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if text:
                 self.transcript.say(text)
                 turn.last_words.append(text)
@@ -118,26 +117,25 @@ class Client:
                 self._count_output(turn)
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 self._progress(turn, update)
+                if isinstance(update, schema.ToolCallStart) and self._child.brief.max_cost_usd is not None:
+                    await self.meter.spent(self.dialect.unreported_cost(notification.session_id))
             case schema.AgentPlanUpdate():
                 self.transcript.plan(update)
-            case schema.UsageUpdate():
-                self.meter.update(update)
-                await self.meter.report()
+            case schema.UsageUpdate(cost=schema.Cost(amount=amount, currency="USD")):
+                await self.meter.spent(amount)
 
-    def _call(self, turn: Turn, news: schema.ToolCallStart | schema.ToolCallUpdate) -> ToolCall:
-        if news.tool_call_id not in turn.calls:
+    def _call(self, turn: Turn, call_id: str) -> ToolCall:
+        if call_id not in turn.calls:
             turn.last_words.clear()
             self._count_output(turn)
-            turn.calls[news.tool_call_id] = turn.outputs, ToolCall()
-        call = turn.calls[news.tool_call_id][1]
-        call.update(news)
-        return call
+            turn.calls[call_id] = turn.outputs, ToolCall()
+        return turn.calls[call_id][1]
 
     def _progress(self, turn: Turn, news: schema.ToolCallStart | schema.ToolCallProgress) -> None:
         if isinstance(news, schema.ToolCallProgress) and news.tool_call_id not in turn.calls:
             return  # more about one that has ended
-        call = self._call(turn, news)
-        call.output += str(dig(news.field_meta, "terminal_output_delta", "data") or "")
+        call = self._call(turn, news.tool_call_id)
+        call.update(news)
         if news.status in (None, "pending"):
             return
         operations = call.operations(self._job.folder)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
+from remote_child.git.patch import PATCH
 from remote_child.protocol.errors import RemoteChildError
 from worker_sdk.acp.dialects import Dialect, dialect_of
 from worker_sdk.child import Child
@@ -17,13 +18,23 @@ from worker_sdk.redaction import Redactor
 from worker_sdk.wrapper.driver import Job
 
 CONVERSATION = "conversation"
-_UNUSABLE = (RemoteChildError, OSError, EOFError, ValueError, zlib.error, sqlite3.Error, msgspec.DecodeError)
+_UNUSABLE = (
+    RemoteChildError,
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    zlib.error,
+    sqlite3.Error,
+    msgspec.DecodeError,
+)
 
 
 class Conversation(Struct):
     agent: str = ""
     session: str = ""
     folder: str = ""
+    attempt: int = 0
     follow_ups: int = 0  # how many of the brief's it has had
     cost: float = 0
     exchanges: list[tuple[str, str]] = []  # who said what after the task, for an agent that cannot resume
@@ -35,8 +46,11 @@ async def restore(job: Job) -> Conversation:
     try:
         if packed := await job.child.restore(CONVERSATION):
             earlier = msgspec.json.decode(gzip.decompress(packed), type=Conversation)
-            if earlier.follow_ups < len(job.child.brief.follow_ups):  # otherwise this is a retry
-                dialect_of(earlier.agent, job).restore(earlier.session, earlier.files)
+            if earlier.follow_ups < len(job.child.brief.follow_ups):
+                if earlier.attempt + 1 < job.child.identity.attempt:
+                    earlier.files = {}  # a retry: the conversation itself may be what failed
+                if earlier.files:
+                    dialect_of(earlier.agent, job).restore(earlier.session, earlier.files)
                 return earlier
     except _UNUSABLE as error:
         job.child.note(f"The earlier conversation cannot be restored: {error}")
@@ -67,7 +81,10 @@ def opening(job: Job, earlier: Conversation, resumed: bool) -> str:
         moved = [f"The working folder is now {job.folder}, with all your changes."]
         return "\n\n".join([*news, *(moved if str(job.folder) != earlier.folder else ())])
     if not follow_ups:
-        return child.task
+        retried = (
+            "\n\nAn earlier attempt at this may have left changes in the working folder. Go on from them."
+        )
+        return child.task + (retried if PATCH in child.checkpoints else "")
     task = child.task.removesuffix("\n\n" + "\n\n".join(follow_ups))
     past = [*earlier.exchanges, *(("user", text) for text in news[:-1])]
     return "\n\n".join(

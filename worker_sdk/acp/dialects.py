@@ -5,7 +5,7 @@ An agent is recognised by the name that it gives, so none of this depends on how
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
@@ -22,6 +22,7 @@ class Dialect:
     needs_mode: ClassVar[bool] = False  # in any other, it acts without asking
     reports_cost: ClassVar[bool] = True  # for all that we know
     reports_turn_tokens: ClassVar[bool] = False
+    cost_spans_attempts: ClassVar[bool] = True  # as the protocol has it, cost is the whole session's
     steers_by_prompt: ClassVar[bool] = False
     echoes_steers: ClassVar[bool] = False  # `heard` tells exactly when the model is given one
     writes_twice: ClassVar[bool] = False  # it asks us to make an edit that it also makes itself
@@ -53,6 +54,10 @@ class Dialect:
         """What the model has been given as the user's words since the last call."""
         return []
 
+    def unreported_cost(self, session: str) -> float | None:
+        """The session's cost so far, if it can be learned before the agent reports it."""
+        return None
+
     def export(self, session: str) -> dict[str, str]:
         """This conversation, and nothing else of the agent's state. Empty if it cannot be resumed."""
         return {
@@ -78,6 +83,7 @@ class Dialect:
 
 class Claude(Dialect):
     name = "claude"
+    cost_spans_attempts = False
     needs_mode = True
     reports_turn_tokens = True
     echoes_steers = True
@@ -107,7 +113,7 @@ class Claude(Dialect):
             elif kind == "read":
                 yield "Read"
             elif kind == "execute":
-                yield f"Bash({subject})"
+                yield f"Bash({subject})" if set("():\\").isdisjoint(subject) else "Bash"  # its rules' syntax
 
     def observe(self, method: str, params: Json) -> None:
         if method == "_claude/sdkMessage" and dig(params, "message", "isReplay"):
@@ -126,6 +132,7 @@ class Codex(Dialect):
     reports_turn_tokens = True
     echoes_steers = True
     conversation_files = "sessions/*/*/*/rollout-*-{}.jsonl"
+    _rollout: Sequence[Path] = ()
     _read_to = 0
 
     @property
@@ -151,7 +158,8 @@ class Codex(Dialect):
 
     def heard(self, session: str) -> list[str]:
         texts = []
-        for path in self._files(session)[-1:]:
+        self._rollout = self._rollout or self._files(session)[-1:]
+        for path in self._rollout:
             with suppress(OSError), path.open("rb") as file:
                 file.seek(self._read_to)
                 while (line := file.readline()).endswith(b"\n"):
@@ -173,6 +181,7 @@ class OpenCode(Dialect):
     steers_by_prompt = True
     writes_twice = True
     _ASK: ClassVar = dict.fromkeys(("read", "edit", "bash", "webfetch", "websearch"), "ask")
+    _NO_SUBAGENTS: ClassVar = {"task": "deny"}  # their requests never reach a client, so the turn would hang
     _DUMP = "opencode.sql"
     _CREDENTIAL_ROWS = ('INSERT INTO "account', 'INSERT INTO "control_account', 'INSERT INTO "credential')
 
@@ -180,16 +189,30 @@ class OpenCode(Dialect):
     def _database(self) -> Path:
         return self._job.scratch / "opencode.db"
 
+    @property
+    def home(self) -> Path:
+        return Path(self._job.env.get("XDG_DATA_HOME") or super().home / ".local/share", "opencode")
+
     def prepare(self) -> None:
         env = self._job.env
         with suppress(ValueError, AttributeError):
             given = json.loads(env.setdefault("OPENCODE_PERMISSION", "{}"))
             denied = {tool: "deny" for tool, rule in given.items() if rule == "deny"}
-            env["OPENCODE_PERMISSION"] = json.dumps(given | self._ASK | denied)
+            env["OPENCODE_PERMISSION"] = json.dumps(given | self._ASK | denied | self._NO_SUBAGENTS)
         # A person's own database holds their logins and their other conversations, so that one is left alone.
-        data = Path(env.get("XDG_DATA_HOME") or self.home / ".local/share")
-        if not (data / "opencode/opencode.db").exists():
+        if not (self.home / "opencode.db").exists():
             env.setdefault("OPENCODE_DB", str(self._database))
+
+    def unreported_cost(self, session: str) -> float | None:
+        # It reports cost only as a turn ends, too late for a cap to stop a long one.
+        address = (self.home / self._job.env.get("OPENCODE_DB", "opencode.db")).absolute().as_uri()
+        query = "SELECT total(json_extract(data, '$.cost')) FROM message WHERE session_id = ?"
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(f"{address}?mode=ro", 0.1, uri=True)) as database,
+        ):
+            return float(database.execute(query, [session]).fetchone()[0])
+        return None
 
     def export(self, session: str) -> dict[str, str]:
         if not self._database.exists():
@@ -200,7 +223,9 @@ class OpenCode(Dialect):
 
     def restore(self, session: str, files: Mapping[str, str]) -> None:
         with closing(sqlite3.connect(self._database)) as database:
-            database.executescript(files.get(self._DUMP, ""))
+            database.executescript(files[self._DUMP])
+            with database:  # it would go on working in the folder that the session began in
+                database.execute("UPDATE session SET directory = ?", [str(self._job.folder)])
 
 
 KNOWN = (Claude, Codex, Gemini, OpenCode)

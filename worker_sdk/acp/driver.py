@@ -45,8 +45,11 @@ async def drive(command: Sequence[str], job: Job) -> Result:
                 except ValidationError as error:
                     raise Failure("agent_failed", f"The agent's {error.title} is not valid ACP.") from None
     except Failure as failure:
-        if child.stop_reason:  # such as an agent that stopped itself at the cost cap
+        if child.stop_reason:
             return Result("cancelled", child.stop_reason)
+        cost, cap = client.meter.cost, child.brief.max_cost_usd
+        if cost and cap is not None and cost >= cap:  # Claude keeps to the cap by failing its turn
+            return Result("cancelled", "cost_limit")
         return Result("error", failure.reason, str(failure), failure.exit_code)
 
 
@@ -54,7 +57,7 @@ async def _converse(job: Job, session: Session, client: Client, earlier: Convers
     child, turns = job.child, Turns(job.child, session, client)
     news = child.brief.follow_ups[earlier.follow_ups :]
     exchanges = [*earlier.exchanges, *(("user", text) for text in news)]
-    if session.resumed:
+    if session.resumed and client.dialect.cost_spans_attempts:
         client.meter.earlier_cost = earlier.cost
     if news:
         client.transcript.note("resuming the conversation" if session.resumed else "in a new conversation")
@@ -66,8 +69,15 @@ async def _converse(job: Job, session: Session, client: Client, earlier: Convers
             exchanges += [*(("user", said) for said in turns.applied), ("agent", answer)]
             turns.applied.clear()
             if not (instructions := await _next_turn(child)):
-                spent, had = client.meter.session_cost or 0, len(child.brief.follow_ups)
-                so_far = Conversation(session.agent, session.id, str(job.folder), had, spent, exchanges)
+                so_far = Conversation(
+                    agent=session.agent,
+                    session=session.id,
+                    folder=str(job.folder),
+                    attempt=child.identity.attempt,
+                    follow_ups=len(child.brief.follow_ups),
+                    cost=client.meter.session_cost or 0,
+                    exchanges=exchanges,
+                )
                 await conversation.save(child, so_far, client.dialect)
                 if not (instructions := await _next_turn(child)):  # one may have come meanwhile
                     return Result("completed", summary=answer)

@@ -1,6 +1,6 @@
 """What the agent reports having spent in this attempt."""
 
-from acp import schema
+import asyncio
 
 from worker_sdk.acp.peer import dig
 from worker_sdk.child import Child
@@ -15,10 +15,12 @@ class Meter:
         self._tokens: tuple[int, int] | None = None
         self._model: str | None = None
         self._reported: object = (None, None)
+        self._reporting = asyncio.Lock()
 
-    def update(self, usage: schema.UsageUpdate) -> None:
-        if usage.cost and usage.cost.currency == "USD" and 0 <= usage.cost.amount < 1e12:
-            self.session_cost = usage.cost.amount
+    async def spent(self, session_cost: float | None) -> None:
+        if session_cost is not None and 0 <= session_cost < 1e12:
+            self.session_cost = session_cost
+            await self.report()
 
     def add_turn(self, response: object) -> None:
         total, output = (dig(response, "usage", key) for key in ("totalTokens", "outputTokens"))
@@ -28,18 +30,23 @@ class Meter:
         if models := dig(response, "_meta", "quota", "model_usage"):
             self._model = ", ".join(str(dig(each, "model")) for each in models)[:200]
 
+    @property
+    def cost(self) -> float | None:
+        if (cost := self.session_cost) is None:
+            return None
+        # One below the earlier cost was counted from nothing again.
+        return round(cost - self.earlier_cost if cost >= self.earlier_cost else cost, 9)
+
     async def report(self) -> None:
-        """A cost over the cap stops the child."""
-        cost = self.session_cost
-        if cost is not None and cost >= self.earlier_cost:  # a lower one was counted from nothing again
-            cost = round(cost - self.earlier_cost, 9)
-        if (cost, self._tokens) != self._reported:
-            self._reported = cost, self._tokens
-            inputs, outputs = self._tokens or (None, None)
-            await self._child.report_usage(
-                input_tokens=inputs,
-                output_tokens=outputs,
-                cost_usd=cost,
-                model=self._model,
-                source=self.source,
-            )
+        """By the time this returns, a cost over the cap has stopped the child."""
+        async with self._reporting:
+            if (figures := (self.cost, self._tokens)) != self._reported:
+                inputs, outputs = self._tokens or (None, None)
+                await self._child.report_usage(
+                    input_tokens=inputs,
+                    output_tokens=outputs,
+                    cost_usd=self.cost,
+                    model=self._model,
+                    source=self.source,
+                )
+                self._reported = figures

@@ -43,9 +43,7 @@ class Transcript:
             self.event("failed", call.title)
         if failed or call.kind == "execute":
             self.end_line()
-            skipped = (
-                [f"({len(lines) - _OUTPUT_LINES:,} earlier lines)"] if len(lines) > _OUTPUT_LINES else []
-            )
+            skipped = ["…"] if len(lines) > _OUTPUT_LINES else []
             self.say("".join(f"    {line}\n" for line in skipped + lines[-_OUTPUT_LINES:]))
 
     def plan(self, plan: schema.AgentPlanUpdate) -> None:
