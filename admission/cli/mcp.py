@@ -1,0 +1,50 @@
+"""`mcp`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Unpack
+
+import click
+
+from admission.cli.common import note
+from admission.cli.task_options import task_options
+from admission.parent.tasks import TaskOptions
+from remote_child.protocol.errors import Code, RemoteChildError
+
+
+@click.command()
+@click.option("--parent", metavar="NAME", help="Act as this parent. [default: one for the project]")
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default=".",
+    help="The project. [default: the working directory]",
+)
+@click.option("--on", metavar="TARGET", help="Run its children there, and nowhere else.")
+@task_options
+@click.pass_context
+def mcp(
+    context: click.Context, parent: str | None, folder: Path, on: str | None, **options: Unpack[TaskOptions]
+) -> None:
+    """Let a coding agent be a parent, as an MCP server.
+
+    It speaks on standard input and output, and offers one tool: subagent. The options hold for every child
+    that the agent spawns.
+    """
+    if find_spec("mcp") is None:
+        raise RemoteChildError(
+            Code.INVALID, "The MCP server needs the mcp extra. Install 'remote-child[mcp]' and try again."
+        )
+    import asyncio
+
+    from admission.mcp.project import Project, choose_parent
+    from admission.rules.family import check_name
+
+    check_name(name := choose_parent(parent or context.meta.get("parent"), folder))
+    note(f"Serving MCP as the parent {name}.")
+    from admission.mcp.server import serve
+
+    asyncio.run(serve(Project(folder, name, on, options)))
+
+
+mcp.params = [each for each in mcp.params if each.name != "name"]  # no name could hold for every child

@@ -1,0 +1,218 @@
+"""What each call does. Repeats are recognised from the store, so a restart of this server forgets none."""
+
+import hashlib
+import itertools
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from admission import views
+from admission.mcp import inspecting, pages, wording
+from admission.mcp.calls import Call, Refusal, words
+from admission.mcp.news import News
+from admission.mcp.project import Project
+from admission.mcp.wording import WAIT, lines, quoted
+from admission.parent import Child, Parent
+from remote_child.git.wording import counted, shown
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.states import State
+
+log = logging.getLogger(__name__)
+
+_SAME_MESSAGE = 120  # seconds in which a message that was read, and comes again, is taken for a repeat
+_FILES_SHOWN = 40
+_APPROVALS = ("approve", "approved", "allow", "yes")
+_DENIAL = re.compile(r"\W*(?:deny|denied|reject|no)\b\W*(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class Actions:
+    def __init__(self, parent: Parent, project: Project, news: News, patience: float) -> None:
+        self._parent, self._project, self._news, self._patience = parent, project, news, patience
+
+    async def perform(self, call: Call) -> str:
+        match call.action:
+            case "spawn":
+                return await self._spawn(call.text)
+            case "reply":
+                return await self._reply(call.target, call.text)
+            case "tree":
+                return await inspecting.tree(self._parent, call.page or 1)
+            case "wait" if not call.target:
+                return "" if await self._news.wait(None, self._patience) else "No child is unfinished."
+        if (child := await self._find(call.target)) is None:
+            raise Refusal(
+                "No child has that name. intent=inspect lists them, and chat with no target spawns one."
+            )
+        match call.action:
+            case "say":
+                return await self._say(child, call.text)
+            case "wait":
+                return await self._wait(child)
+            case "stop":
+                info = await child.stop()
+                return lines(f"{info.name}: {info.state}.", None if info.ended else WAIT)
+            case "retry":
+                return await self._retry(child)
+            case "apply":
+                return await self._apply(child, conflicts=bool(call.text))
+            case "diff":
+                with self._patch_errors(child):
+                    return await inspecting.diff(child, call.page or 1)
+            case "log" if child.info.attempts and child.info.attempts[-1].output.size:
+                return await pages.of_output(child, child.info.attempts[-1], call.page)
+            case "log":
+                return f"{child.name} has printed nothing."
+            case "history":
+                return await inspecting.history(child, self._news, call.page) or "Its history is empty."
+        return await self._diagnose(child)
+
+    async def _find(self, name: str) -> Child | None:
+        try:
+            return await self._parent.child(name)
+        except RemoteChildError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return None
+
+    async def _spawn(self, task: str) -> str:
+        # A name appears in the job's log, which may be public, so it holds no word of the task.
+        stem = f"task-{hashlib.sha256(task.strip().encode()).hexdigest()[:8]}"
+        for number in itertools.count(1):
+            name = stem if number == 1 else f"{stem}-{number}"
+            earlier = await self._find(name)
+            if earlier is None or earlier.info.parent_session_id != self._parent.channel.session_id:
+                break
+            if await self._news.owes_ending(earlier):
+                return lines(
+                    f"{name} already has this task, and is {earlier.info.state}. To run it twice, reword it.",
+                    None if earlier.info.ended else WAIT,
+                )
+        folder = self._project.folder
+        try:
+            to = await self._parent.destination(folder, on=self._project.on)
+        except RemoteChildError as error:
+            log.warning("%s", error.message)
+            raise Refusal(
+                f"Nothing was spawned, since no job can be started from this folder ({error.code}). "
+                "Ask the user to run `remote-child doctor` here, which says why."
+            ) from None
+        sent = await self._parent.snapshot(folder, to=to)
+        options = self._project.options | {"name": name}
+        await self._parent.spawn(task, to=to, workspace=sent, **options)
+        start = f"It starts from {sent.description}." if sent.inputs else "None of your files were sent."
+        return f"Spawned {name}. {start}\nNext: spawn any others, then intent=control, message=wait."
+
+    async def _say(self, child: Child, text: str) -> str:
+        if await self._repeats(child, text):
+            return f"{child.name} already has this message.\n{WAIT}"
+        if child.info.state is not State.COMPLETED:
+            try:
+                await child.steer(text)
+                return f"Sent to {child.name}, which is {child.info.state}.\n{WAIT}"
+            except RemoteChildError as error:
+                if error.code != Code.WRONG_STATE:
+                    raise
+            if (info := await child.show()).state is not State.COMPLETED:
+                first = "Use control message=retry" if info.ended else "Wait for its end and retry it"
+                raise Refusal(f"{info.name} is {info.state} and would never read this. {first}, then chat.")
+        await child.follow_up(text)
+        return f"{child.name} continues from where it ended.\n{WAIT}"
+
+    async def _repeats(self, child: Child, text: str) -> bool:
+        said = [receipt for receipt in await child.receipts() if receipt.kind in ("steer", "follow_up")]
+        if not said or (last := said[-1]).text != text or last.status == "dead":
+            return False
+        return last.status != "applied" or (
+            wording.age(last.sent_at) < _SAME_MESSAGE and await self._news.owes_ending(child)
+        )
+
+    async def _reply(self, id: str, message: str) -> str:
+        # Only the service knows which kind of request this is, and "no" could settle either.
+        tries: list[tuple[str, dict[str, str]]] = [("answer", {"text": message})]
+        if words(message) in _APPROVALS:
+            tries.insert(0, ("approve", {}))
+        elif denial := _DENIAL.match(message):
+            tries.insert(0, ("deny", {"text": denial[1]}))
+        for verb, arguments in tries:
+            try:
+                request = await self._parent.channel.call(
+                    verb, views.Request, f"{verb} {id} {arguments}", id=id, **arguments
+                )
+            except RemoteChildError as error:
+                if error.code == Code.NOT_FOUND:
+                    raise Refusal("No request has that id. intent=inspect shows the open ones.") from None
+                if error.code != Code.INVALID:
+                    raise
+            else:
+                done = {True: "Approved", False: "Denied", None: "Answered"}[request.approved]
+                return f"{done} {request.id} for {request.name}.\n{WAIT}"
+        raise Refusal(
+            "Nothing was settled. A permission takes just approve, or deny and a reason. "
+            "A question with options takes exactly one of them."
+        )
+
+    async def _wait(self, child: Child) -> str:
+        if await self._news.wait(child, self._patience) or await self._news.owes_ending(child):
+            return ""
+        return await self._diagnose(child)
+
+    async def _diagnose(self, child: Child) -> str:
+        info = child.info
+        if info.ended and await self._news.owes_ending(child):  # the news that follows is its diagnosis
+            return await inspecting.history(child, self._news, None) or ""
+        return lines(
+            wording.diagnosis(info, self._project),
+            await inspecting.history(child, self._news, None),
+            await pages.tail(child, info.attempts[-1] if info.attempts else None),
+            None if info.requests else wording.next_step(info),
+        )
+
+    async def _retry(self, child: Child) -> str:
+        if not child.info.ended:
+            return f"{child.name} is {child.info.state}, so there is nothing to retry.\n{WAIT}"
+        if not child.info.target and "queued" not in [e.kind async for e in child.events(follow=False)]:
+            again = self._project.typed(f"retry {child.name}")
+            raise Refusal(f"The user invited {child.name} by hand, and can retry it with {again}.")
+        info = (await child.retry()).child
+        overlap = " Its last attempt is shut out, and could still be running." * bool(info.may_run_until)
+        return f"{info.name} runs again, from its last checkpoint.{overlap}\n{WAIT}"
+
+    async def _apply(self, child: Child, *, conflicts: bool) -> str:
+        if not child.info.ended:
+            raise Refusal(f"{child.name} is still {child.info.state}. Wait for its end, or stop it.")
+        with self._patch_errors(child):
+            done = await child.apply(conflicts=conflicts, folder=self._project.folder)
+        if not done.files:
+            return lines(f"Your files already hold all of {child.name}'s changes.", inspecting.gaps(done))
+        files = [
+            f"{action} {shown(path)}" for path, action in itertools.islice(done.files.items(), _FILES_SHOWN)
+        ]
+        return lines(
+            f"Applied {child.name}'s changes to {counted(len(done.files), 'file')}. Nothing is staged.",
+            quoted(lines(*files)),
+            lines("Resolve the conflict markers in:", quoted(lines(*map(shown, done.conflicts))))
+            if done.conflicts
+            else None,
+            inspecting.gaps(done),
+            "Next: run the tests."
+            + " New files reach other children only after `git add`." * ("added" in done.files.values()),
+        )
+
+    @contextmanager
+    def _patch_errors(self, child: Child) -> Iterator[None]:
+        try:
+            yield
+        except RemoteChildError as error:
+            if error.code == Code.NOT_FOUND:
+                raise Refusal(f"{child.name} is {child.info.state} and has no patch.") from None
+            if error.code == Code.PATCH_CONFLICT:
+                raise Refusal(
+                    "The patch conflicts with your files, so nothing was changed. "
+                    'control message="apply conflicts" writes conflict markers for you to resolve.'
+                ) from None
+            if error.code == Code.PATCH_REFUSED:  # it names the child's files
+                raise Refusal(
+                    f"The patch was refused, and nothing was changed:\n{quoted(error.message)}"
+                ) from None
+            raise

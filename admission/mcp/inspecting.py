@@ -1,0 +1,115 @@
+"""What `inspect` shows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from admission import views
+from admission.mcp import pages, wording
+from admission.mcp.news import News
+from admission.mcp.wording import lines, quoted
+from admission.parent import Child, Parent
+from admission.workspace import Work
+from remote_child.text import one_line
+
+_ROWS = 30
+_TITLE = 70
+_RECEIPTS = {"queued": "not yet read", "delivered": "not yet read", "applied": "read", "dead": "never read"}
+
+
+async def tree(parent: Parent, page: int) -> str:
+    """Unfinished children come first, and then those that have ended, the latest of each first."""
+    end = page * _ROWS
+    # In this order, a child that ends between the two calls is seen twice rather than not at all.
+    found = (await parent.children(only="unfinished", limit=end + 1))[::-1]
+    if len(found) <= end:
+        found += (await parent.children(only="ended", limit=end + 1))[::-1]
+    found = list({child.ref: child for child in found}.values())
+    if not found:
+        return "There are no children. Spawn one with intent=chat, message=the task."
+    rows = found[end - _ROWS : end]
+    return lines(
+        *draw(rows, parent.channel.session_id),
+        f'There are more: inspect message="tree {page + 1}".' if len(found) > end else None,
+        None if rows else f"The tree has no page {page}.",
+    )
+
+
+def draw(children: Sequence[views.ChildInfo], session_id: str | None) -> Iterator[str]:
+    """Each child under the one that spawned it, if that is among them."""
+    present = {child.session_id for child in children}
+    under: defaultdict[str | None, list[views.ChildInfo]] = defaultdict(list)
+    for child in children:
+        under[child.parent_session_id if child.parent_session_id in present else None].append(child)
+
+    def branch(session: str | None, level: int) -> Iterator[str]:
+        for child in under[session]:
+            row, title = (
+                f"{'  ' * level}- {child.name} ({wording.standing(child)})",
+                one_line(child.title, _TITLE),
+            )
+            if child.parent_session_id == session_id:
+                yield f"{row}: {title}"
+            else:  # another child wrote its task
+                yield f"{row}, at depth {child.depth}:\n{quoted(title)}"
+            if child.session_id:
+                yield from branch(child.session_id, level + 1)
+
+    return branch(None, 0)
+
+
+async def history(child: Child, news: News, page: int | None) -> str | None:
+    """All that passed between the two, but for what this result is about to tell as news."""
+    entries = [
+        (receipt.sent_at, _sent(receipt)) for receipt in await child.receipts() if receipt.kind != "answer"
+    ]
+    entries += [
+        (item.sent_at, text) async for item in child.messages() if (text := _heard(child, item, news))
+    ]
+    if not entries:
+        return None
+    parts = pages.of_text(lines(*(text for _, text in sorted(entries, key=lambda entry: entry[0]))))
+    page = page or len(parts)
+    return lines(pages.heading("history", page, len(parts)), parts[page - 1])
+
+
+def _sent(receipt: views.Receipt) -> str:
+    if receipt.kind == "stop":
+        return "It was told to stop."
+    return f"You wrote ({_RECEIPTS[receipt.status]}): {one_line(receipt.text, 300)}"
+
+
+def _heard(child: Child, item: views.InboxItem, news: News) -> str | None:
+    if request := item.request:
+        if request.resolved_by is None:
+            return None
+        verdict = {True: "approved", False: "denied", None: "settled"}[request.approved]
+        by = "its end" if request.resolved_by == "end" else f"the {request.resolved_by}"
+        answer = request.answer and f"The answer:\n{quoted(request.answer)}"  # its own default, perhaps
+        return lines(f"It asked ({verdict} by {by}):", quoted(request.subject), answer)
+    if news.is_new(item):
+        return None
+    if item.kind == "message":
+        return f"It wrote:\n{quoted(item.text)}"
+    return lines(f"It ended as {item.state}.", wording.answer_of(wording.attempt_of(child.info, item)))
+
+
+async def diff(child: Child, page: int) -> str:
+    found = await child.diff()
+    if not found.patch:
+        return lines(f"{child.name} changed nothing.", gaps(found))
+    count = pages.count(len(found.patch))
+    return lines(
+        pages.heading("diff", page, count),
+        pages.of_bytes(found.patch[(page - 1) * pages.PAGE :], page, count),
+        gaps(found),
+        "Next: control message=apply takes it." if page == count and child.info.ended else None,
+    )
+
+
+def gaps(work: Work) -> str:
+    return lines(
+        f"This is partial work: {work.name} is {work.state}." if work.partial else None,
+        lines("The patch is not whole:", *(quoted(str(group)) for group in work.left_out))
+        if work.left_out
+        else None,
+    )

@@ -1,0 +1,87 @@
+"""Long things, a page at a time. Pages count from the start, so one that was read stays as it was."""
+
+import math
+from collections.abc import Iterator
+
+from admission import views
+from admission.mcp.calls import Refusal
+from admission.mcp.wording import QUOTE, lines, quoted
+from admission.parent import Child
+
+PAGE = 8000
+_TAIL = 1500
+_SLACK = 400  # how far a page runs over to reach the end of a line
+
+
+def count(size: int) -> int:
+    return max(1, math.ceil((size - _SLACK - 1) / PAGE))
+
+
+def heading(view: str, page: int, pages: int) -> str:
+    """It refuses a page that is not there."""
+    if page > pages:
+        raise Refusal(f"The {view} has no page {page}. Its last is {pages}.")
+    return (
+        f'{view}, page {page} of {pages} (inspect message="{view} N" for another):'
+        if pages > 1
+        else f"{view}:"
+    )
+
+
+def of_bytes(data: bytes, page: int, pages: int) -> str:
+    """`data` begins where that page would if pages were cut anywhere."""
+    start = _boundary(data, 0) if page > 1 else 0
+    end = _boundary(data, PAGE) if page < pages else len(data)
+    return quoted(data[start:end].decode(errors="replace"))
+
+
+def of_text(text: str) -> list[str]:
+    """Cut text that is already marked, and keep the mark on the rest of a line that is split."""
+    pages: list[list[str]] = []
+    room = 0
+    for line in _short_lines(text):
+        if len(line) > room:
+            pages.append([])
+            room = PAGE
+        pages[-1].append(line)
+        room -= len(line) + 1
+    return ["\n".join(page) for page in pages]
+
+
+async def of_output(child: Child, attempt: views.Attempt, page: int | None) -> str:
+    pages = count(attempt.output.size)
+    page = page or pages
+    title = heading("log", page, pages)
+    data = await _output(child, attempt, (page - 1) * PAGE, PAGE + _SLACK + 1)
+    return lines(title, of_bytes(data, page, pages))
+
+
+async def tail(child: Child, attempt: views.Attempt | None) -> str | None:
+    if attempt is None or not attempt.output.size:
+        return None
+    offset = max(0, attempt.output.size - _TAIL)
+    data = await _output(child, attempt, offset, _TAIL)
+    title = "The end of its output (inspect message=log has all):" if offset else "Its output:"
+    return lines(title, quoted(data[_boundary(data, 0) if offset else 0 :].decode(errors="replace")))
+
+
+async def _output(child: Child, attempt: views.Attempt, offset: int, size: int) -> bytes:
+    data, size = b"", min(size, attempt.output.size - offset)
+    async for piece in child.output(attempt=attempt.number, offset=offset):
+        data += piece
+        if len(data) >= size:
+            break
+    return data[:size]
+
+
+def _boundary(data: bytes, at: int) -> int:
+    """The next start of a line if one is near, and otherwise of a character."""
+    if (newline := data.find(b"\n", at, at + _SLACK)) >= 0:
+        return newline + 1
+    return next((each for each in range(at, min(at + 4, len(data))) if data[each] & 0xC0 != 0x80), at)
+
+
+def _short_lines(text: str) -> Iterator[str]:
+    for line in text.split("\n"):
+        yield line[:PAGE]
+        yield from (QUOTE + line[at : at + PAGE] for at in range(PAGE, len(line), PAGE))

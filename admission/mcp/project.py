@@ -1,0 +1,51 @@
+"""Whom the model acts as, and what the user has fixed for its children."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from admission.parent.tasks import TaskOptions
+from remote_child.git.repository import Repository
+from remote_child.protocol.errors import Code, RemoteChildError
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    parent: str
+    on: str | None
+    options: TaskOptions
+
+    def typed(self, words: str) -> str:
+        """A command that shows the user what the model is not shown."""
+        return f"`remote-child --parent {self.parent} {words}`"
+
+
+def choose_parent(named: str | None, folder: Path) -> str:
+    """The parent that was named, else one that is the same whenever this project is opened."""
+    if name := (named or os.environ.get("REMOTE_CHILD_PARENT", "")).strip():
+        return name
+    if _inside_child():
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            "This process runs inside a child, so it does not act as a parent on this machine. "
+            "Name a parent of its own with --parent.",
+        )
+    repository = Repository.find(folder)
+    root = repository.root if repository else folder
+    label = "-".join(re.findall(r"[A-Za-z0-9]+", root.name))[:40] or "project"
+    return f"{label}-{hashlib.sha256(bytes(root)).hexdigest()[:8]}"
+
+
+def _inside_child() -> bool:
+    # Most agents pass few of their variables to an MCP server, so ours alone do not tell.
+    for process in psutil.Process().parents():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get("REMOTE_CHILD_ID"):
+                return True
+    return bool(os.environ.get("REMOTE_CHILD_ID"))

@@ -1,0 +1,123 @@
+"""One call from start to finish: its deadline, its news, and what the model is told of a failure."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from admission.mcp import calls
+from admission.mcp.actions import Actions
+from admission.mcp.calls import Call, Refusal
+from admission.mcp.news import News, Told
+from admission.mcp.project import Project
+from admission.mcp.wording import WAIT
+from admission.parent import Parent
+from remote_child.protocol.errors import LIMITS, Code, RemoteChildError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+WAIT_SECONDS = 45.0
+CALL_SECONDS = 49.0  # clients give up at about 60
+_PARTING_SECONDS = 1.5
+
+# The service words these from limits, names and states alone.
+_PLAIN = LIMITS | {Code.ALREADY_RESOLVED, Code.WRONG_STATE, Code.PARENT_CLOSED, Code.NAME_TAKEN}
+_CHANGES = ("spawn", "say", "reply", "stop", "retry", "apply")
+
+
+class Result(NamedTuple):
+    text: str
+    failed: bool = False
+
+
+class _Draft(NamedTuple):
+    text: str
+    news: list[Told]
+    untold: int
+
+
+class Tool:
+    def __init__(self, project: Project, *, wait: float = WAIT_SECONDS, limit: float = CALL_SECONDS) -> None:
+        self._project, self._wait, self._limit = project, wait, limit
+        self._shown: set[str] = set()
+        self._changing: dict[Call, asyncio.Task[_Draft]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def call(self, arguments: Mapping[str, object]) -> Result:
+        try:
+            call = calls.read(arguments)
+            async with asyncio.timeout(self._limit):
+                draft = await (
+                    asyncio.shield(self._change(call)) if call.action in _CHANGES else self._draft(call)
+                )
+        except Exception as error:
+            return Result(self._explain(error), failed=True)
+        return Result(self._hand_over(draft))
+
+    async def aclose(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_PARTING_SECONDS)
+
+    def _change(self, call: Call) -> asyncio.Task[_Draft]:
+        """A change runs to its end even if its caller gives up, and a repeat meanwhile joins it."""
+        if call not in self._changing:
+            self._changing[call] = self._start(self._draft(call))
+            self._changing[call].add_done_callback(lambda _: self._changing.pop(call))
+        return self._changing[call]
+
+    async def _draft(self, call: Call) -> _Draft:
+        # Connecting anew picks up an upgrade or a changed config, as each command does.
+        async with Parent.connect(self._project.parent) as parent:
+            news = News(parent, self._project, self._shown)
+            text = await Actions(parent, self._project, news, self._wait).perform(call)
+            try:
+                return _Draft(text, *await news.tell(call.target, remind=call.action in ("wait", "diagnose")))
+            except RemoteChildError:  # what was done must not be reported as failed
+                return _Draft(text, [], 0)
+
+    def _hand_over(self, draft: _Draft) -> str:
+        """Nothing is awaited from here to the result, so a call that is cancelled uses up no news."""
+        told = [each for each in draft.news if each.item.request or each.item.id not in self._shown]
+        self._shown.update(each.item.id for each in told)
+        if read := [each.item.id for each in told if not each.item.request]:
+            self._start(self._acknowledge(read))
+        more = f"There is more news ({draft.untold:,}). {WAIT}" if draft.untold else ""
+        parts = filter(None, [draft.text, *(each.text for each in told), more])
+        return "\n\n".join(parts) or f"No news yet. {WAIT}"
+
+    async def _acknowledge(self, ids: list[str]) -> None:
+        async with Parent.connect(self._project.parent) as parent:
+            for id in ids:
+                with suppress(RemoteChildError):  # its child was deleted, or a consumer has claimed it
+                    await parent.inbox.acknowledge(id)
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _explain(self, error: Exception) -> str:
+        match error:
+            case Refusal():
+                return str(error)
+            case TimeoutError():
+                return (
+                    "This is taking long, and may yet succeed. Repeat the same call: nothing is done twice."
+                )
+            case RemoteChildError() if error.code in _PLAIN:
+                return error.message.replace(
+                    "`remote-child ", f"`remote-child --parent {self._project.parent} "
+                )
+            case RemoteChildError():
+                log.warning("%s", error.message)
+                cause = error.code
+            case _:
+                log.error("A call failed.", exc_info=error)
+                cause = type(error).__name__
+        return (
+            f"That failed ({cause}). Ask the user to run `remote-child doctor`, "
+            "or to read this MCP server's log, which says why."
+        )

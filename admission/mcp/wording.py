@@ -1,0 +1,131 @@
+"""Children, and what they have said, in words for a model."""
+
+import re
+from datetime import UTC, datetime
+
+from admission import views
+from admission.mcp.project import Project
+from remote_child.git.patch import PATCH
+from remote_child.protocol.states import State
+from remote_child.protocol.units import format_duration
+from remote_child.text import inert
+
+QUOTE = "> "
+WAIT = "Next: intent=control, message=wait."
+
+# Unicode's tag characters, which spell text that a model reads and a person cannot see.
+_HIDDEN = re.compile("[\U000e0000-\U000e007f]")
+_STATES = {
+    State.QUEUED: "It waits for a place to run.",
+    State.INVITED: "Its job is starting, which can take minutes.",
+    State.ADMITTED: "It is about to start.",
+    State.RUNNING: "It is at work.",
+    State.DISCONNECTED: "It has gone silent, and may yet return.",
+    State.CANCELLING: "It was told to stop, and has not yet said that it has.",
+    State.COMPLETED: "It reported that it completed.",
+    State.ERROR: "It failed.",
+    State.CANCELLED: "It stopped.",
+    State.REVOKED: "It was withdrawn before it started.",
+    State.EXPIRED: "Its job never started.",
+    State.UNCERTAIN: "It never reported an end. Its work may have had effects.",
+}
+_TROUBLES = {
+    "blocked_needs_input": "Its question went unanswered. Send the answer with intent=chat.",
+    "stalled": "It is alive, and has shown no progress for a long time. Steer it or stop it.",
+    "orphaned": "Its parent was closed.",
+}
+_REASONS = {
+    "stopped": "It was told to.",
+    "time_limit": "It reached its time limit.",
+    "cost_limit": "It reached its cost limit.",
+    "parent_away": "This machine was away for longer than its lease.",
+    "launch_failed": "Its job could not be launched.",
+    "workspace_failed": "Its copy of the project could not be made or saved.",
+    "job_cancelled": "Its job was cancelled.",
+    "stop_unanswered": "It did not answer a stop.",
+    "invitation_expired": "No job came in time.",
+    "silence": "Its heartbeats stopped.",
+}
+# These are explained by the runner's own messages, which are for the user alone.
+_FOR_THE_USER = ("launch_failed", "workspace_failed", "invitation_expired")
+
+
+def quoted(text: str) -> str:
+    """A child's text with every line marked. There is no closing mark for it to forge."""
+    plain = _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], inert(text))
+    return QUOTE + plain.removesuffix("\n").replace("\n", "\n" + QUOTE)
+
+
+def lines(*parts: str | None) -> str:
+    return "\n".join(filter(None, parts))
+
+
+def age(at: datetime) -> float:
+    return (datetime.now(UTC) - at).total_seconds()
+
+
+def standing(info: views.ChildInfo) -> str:
+    if info.requests:
+        return f"{info.state}, asks {', '.join(request.id for request in info.requests)}"
+    return f"{info.state}, {info.health}" if info.health in _TROUBLES else info.state
+
+
+def diagnosis(info: views.ChildInfo, project: Project) -> str:
+    facts = [f"{info.name}: {standing(info)}."]
+    if not info.requests:
+        facts.append(_TROUBLES.get(info.health) or _STATES[info.state])
+    facts.append(_REASONS.get(info.reason or "", ""))
+    if info.attempt > 1:
+        facts.append(f"It has had {info.attempt} attempts.")
+    if info.exit_code:
+        facts.append(f"Exit code {info.exit_code}.")
+    if info.last_heartbeat_at and not info.ended:
+        facts.append(f"Last heard {format_duration(max(0, round(age(info.last_heartbeat_at))))} ago.")
+    if info.usage and info.usage.cost_usd is not None:
+        facts.append(f"It reports a cost of ${info.usage.cost_usd:,.2f}.")
+    if info.reason in _FOR_THE_USER:
+        facts.append(f"The user can see why with {project.typed(f'show {info.name}')}.")
+    # A worker chooses the reason that it reports.
+    own = info.reason if info.ended and info.reason not in _REASONS else None
+    return lines(" ".join(filter(None, facts)), own and f"Its reason:\n{quoted(own)}")
+
+
+def attempt_of(info: views.ChildInfo, outcome: views.InboxItem) -> views.Attempt | None:
+    """The attempt that an outcome ended. There is none if no job was admitted."""
+    return next((attempt for attempt in info.attempts if attempt.ended_at == outcome.sent_at), None)
+
+
+def answer_of(attempt: views.Attempt | None) -> str | None:
+    """An outcome's own text will not do: with no summary it is the launcher's message."""
+    if attempt and attempt.summary and attempt.reason not in _FOR_THE_USER:
+        return f"Its final words:\n{quoted(attempt.summary)}"
+    return None
+
+
+def next_step(info: views.ChildInfo) -> str:
+    if not info.ended:
+        return WAIT
+    patched = any(file.name == PATCH for attempt in info.attempts for file in attempt.checkpoints)
+    if info.state is State.COMPLETED:
+        take = "read its patch with inspect message=diff, and take it with control message=apply; or "
+        return f"Next: {take * patched}chat to continue it."
+    partial = "; inspect message=diff shows its partial work" * patched
+    return f"Next: control message=retry runs it again{partial}."
+
+
+def asked(request: views.Request) -> str:
+    left = format_duration(max(0, round(-age(request.deadline))))
+    if request.kind == "permission":
+        return lines(
+            f"{request.name} asks permission for this, which is denied in {left}:",
+            quoted(request.subject),
+            f"Next: reply_to={request.id}, message=approve or deny. "
+            "Approve only what the user would let you do yourself.",
+        )
+    return lines(
+        f"{request.name} asks, with {left} left to answer:",
+        quoted(request.subject),
+        lines("Its options:", *map(quoted, request.options)) if request.options else None,
+        request.default and f"Its default:\n{quoted(request.default)}",
+        f"Next: reply_to={request.id}, message=your answer.",
+    )

@@ -1,0 +1,41 @@
+"""Children as rows in the shape of Prime Agent's `list_subagents()`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from admission import views
+from remote_child.protocol.states import LIVE, State
+
+
+class Subagent(Struct, frozen=True, kw_only=True):
+    rlm_child_id: str
+    active_session_id: str | None  # only while a worker holds its lease
+    session_id: str | None  # from its first admission on
+    session_name: str
+    session_dir: None  # its session is in the service's store, and in no folder
+    status: Literal["running", "completed", "error"]
+    runtime: Literal["remote", "local"]
+    remote_state: State
+    attempt: int
+    last_heartbeat_at: datetime | None
+
+
+def subagents(children: Iterable[views.ChildInfo]) -> list[Subagent]:
+    return [
+        Subagent(
+            rlm_child_id=child.ref,
+            active_session_id=child.session_id if child.state in LIVE else None,
+            session_id=child.session_id,
+            session_name=child.name,
+            session_dir=None,
+            status="completed" if child.state is State.COMPLETED else "error" if child.ended else "running",
+            runtime=child.runtime,
+            remote_state=child.state,
+            attempt=child.attempt,
+            last_heartbeat_at=child.last_heartbeat_at,
+        )
+        for child in children
+    ]

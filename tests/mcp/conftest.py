@@ -1,0 +1,32 @@
+import os
+from unittest.mock import patch
+
+import pytest
+
+from admission.mcp.project import Project
+from admission.mcp.tool import Tool
+from tests.mcp.model import SCRIPTED, Model
+from tests.workspace import repos
+from tests.workspace.conftest import git_config  # noqa: F401
+
+
+@pytest.fixture
+def user(laptop, tmp_path):
+    laptop.work = repos.Project(tmp_path, {"app.py": repos.LINES, "src/lib.py": "lib\n"}).root
+    laptop.configure(SCRIPTED)
+    return laptop
+
+
+@pytest.fixture
+async def direct(user):
+    """Makes a model that calls the tool in this process, where its waits can be made short."""
+    tools = []
+
+    def make(**times):
+        tools.append(Tool(Project(user.work, "default", None, {}), **times))
+        return Model(tools[-1].call)
+
+    with patch.dict(os.environ, user.env, clear=True):
+        yield make
+        for tool in tools:
+            await tool.aclose()
