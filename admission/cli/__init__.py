@@ -26,7 +26,7 @@ SECTIONS = {
     "Control them": dict.fromkeys(("steer", "follow-up", "stop", "retry", "delete"), "orders"),
     "Answer them": dict.fromkeys(("inbox", "approve", "deny", "answer"), "inbox"),
     "Take their work": {"diff": "patches", "apply": "patches", "fetch": "fetch"},
-    "Parents": {"parent": "parents"},
+    "Parents": {"parent": "parents", "mcp": "mcp"},
     "Operate a service": dict.fromkeys(("credential", "keys", "backup", "restore"), "operator"),
 }
 _MODULES = {name: module for commands in SECTIONS.values() for name, module in commands.items()}

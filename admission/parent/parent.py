@@ -12,6 +12,7 @@ from admission.parent import tasks
 from admission.parent.channel import Channel, LocalService, names_remote_service
 from admission.parent.child import Child
 from admission.parent.inbox import Inbox
+from admission.parent.subagents import Subagent, subagents
 from admission.parent.tasks import Duration, TaskOptions, describe_task, environment, seconds
 from admission.parent.waiting import events, wait
 from admission.targets import Destination, TargetInfo
@@ -239,6 +240,10 @@ class Parent:
             if (before := page.before) is None:
                 break
         return found[::-1]
+
+    async def list_subagents(self) -> list[Subagent]:
+        """The same children, as rows like those of Prime Agent's function of this name."""
+        return subagents(await self.children())
 
     async def wait(
         self,
