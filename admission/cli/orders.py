@@ -14,7 +14,7 @@ _STATUS = {
     "queued": "It is queued, and its worker does not have it yet",
     "delivered": "Its worker has it, and nothing has read it yet",
     "applied": "It was read",
-    "dead": "It was never read",
+    "dead": "It was not seen to be read",
 }
 
 deadline_option = click.option(
