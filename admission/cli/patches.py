@@ -12,7 +12,7 @@ from remote_child.git.wording import counted, listed, shown
 from remote_child.text import inert
 
 if TYPE_CHECKING:
-    from admission.workspace import Applied, Work
+    from remote_child.client.patches import Applied, Work
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

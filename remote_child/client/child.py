@@ -4,15 +4,15 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from admission import views
-from admission.parent.channel import Channel
-from admission.parent.tasks import Duration, environment, seconds
-from admission.parent.waiting import HOLD, events, holds, wait
+from remote_child import views
+from remote_child.client.channel import Channel
+from remote_child.client.tasks import Duration, environment, seconds
+from remote_child.client.waiting import HOLD, events, holds, wait
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
 
 if TYPE_CHECKING:
-    from admission.workspace import Applied, Diff
+    from remote_child.client.patches import Applied, Diff
 
 
 class Child:
@@ -159,17 +159,17 @@ class Child:
 
     async def diff(self) -> "Diff":
         """Its changes as one patch: the final one, or else the last checkpoint, marked partial."""
-        from admission import workspace
+        from remote_child.client import patches
 
-        return await workspace.diff(self)
+        return await patches.diff(self)
 
     async def apply(
         self, *, branch: str | None = None, conflicts: bool = False, folder: str | Path | None = None
     ) -> "Applied":
         """Merge that patch into the files of the repository at `folder`, or commit it on a new `branch`."""
-        from admission import workspace
+        from remote_child.client import patches
 
-        return await workspace.apply(self, Path(folder or ""), branch=branch, conflicts=conflicts)
+        return await patches.apply(self, Path(folder or ""), branch=branch, conflicts=conflicts)
 
     def _latest(self, info: views.ChildInfo, name: str) -> views.File:
         files = {

@@ -4,9 +4,9 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
-from admission import views
-from admission.parent.channel import Channel
-from admission.parent.tasks import Duration, seconds
+from remote_child import views
+from remote_child.client.channel import Channel
+from remote_child.client.tasks import Duration, seconds
 
 HOLD = 50.0
 

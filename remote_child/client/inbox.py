@@ -2,10 +2,10 @@
 
 import msgspec
 
-from admission import views
-from admission.parent.channel import Channel
-from admission.parent.tasks import Duration, seconds
-from admission.parent.waiting import holds
+from remote_child import views
+from remote_child.client.channel import Channel
+from remote_child.client.tasks import Duration, seconds
+from remote_child.client.waiting import holds
 
 _RECHECK = 1.0  # an item whose claim ran out returns with no event to tell of it
 

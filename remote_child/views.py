@@ -1,0 +1,237 @@
+"""What a parent is shown. `--json` prints these as they are."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from remote_child.protocol.states import ENDED, State
+from remote_child.protocol.values import Label
+
+Health = Literal["healthy", "waiting", "blocked_needs_input", "stalled", "failed", "lost", "orphaned"]
+Kind = Literal["github", "local", "command"]
+Several = Annotated[int, Meta(ge=1, le=100_000)]
+
+
+class File(Struct, frozen=True, kw_only=True):
+    """An artifact or a checkpoint."""
+
+    name: str
+    sha256: str
+    size: int
+    attempt: int
+    verified: bool  # False: the final report lists it, and its bytes never arrived
+    stored_at: datetime | None
+
+
+class Output(Struct, frozen=True, kw_only=True):
+    size: int
+    verified: bool  # it matches the hash in the final report
+    missing: int  # bytes that the worker had and that never arrived
+    cut: int  # bytes that the worker dropped at the quota
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """An attempt's totals, on its worker's word."""
+
+    source: str
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    model: str | None
+    verified: bool = False  # the parent has nothing to check them against
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    number: int
+    state: State
+    reason: str | None
+    claims: dict[str, str]
+    target: str | None
+    admitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    exit_code: int | None
+    summary: str | None
+    usage: Usage | None
+    output: Output
+    artifacts: list[File]
+    checkpoints: list[File]
+    missing_frames: dict[str, int]  # by stream
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    child_id: str | None
+    attempt: int
+    kind: Literal["permission", "question"]
+    subject: str
+    options: tuple[str, ...]
+    default: str | None
+    asked_at: datetime
+    deadline: datetime
+    resolved_by: Literal["parent", "policy", "deadline", "end"] | None
+    approved: bool | None
+    answer: str | None
+
+
+class Refusal(Struct, frozen=True, kw_only=True):
+    at: datetime
+    code: str
+    reference: str
+    evidence: dict[str, Any]
+
+
+class ChildInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    ref: str  # names this row for good, admitted or not
+    parent: str
+    child_id: str | None
+    session_id: str | None
+    parent_session_id: str
+    invitation_id: str | None
+    number: int
+    depth: int
+    runtime: Literal["remote", "local"]
+    title: str
+    state: State
+    reason: str | None
+    detail: str | None
+    health: Health
+    evidence: str
+    next_command: str | None
+    attempt: int
+    epoch: int
+    target: str | None
+    placement: dict[str, Any] | None
+    created_at: datetime
+    changed_at: datetime
+    expires_at: datetime | None
+    last_heartbeat_at: datetime | None
+    lease_until: datetime | None
+    may_run_until: datetime | None  # a worker that never reported its end could still be working
+    checkpoint_age: float | None
+    exit_code: int | None
+    summary: str | None
+    usage: Usage | None
+    requests: list[Request]
+    unread: int
+    last_refusal: Refusal | None
+    attempts: list[Attempt]
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+
+class Page(Struct, frozen=True, kw_only=True):
+    children: list[ChildInfo]
+    before: int | None  # where the next, older page begins
+
+
+class Invited(Struct, frozen=True, kw_only=True):
+    name: str
+    invitation_id: str
+    invitation: str
+    service_key: str
+    expires_at: datetime
+    proof: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Invited({self.invitation_id})"
+
+
+class Retried(Struct, frozen=True, kw_only=True):
+    child: ChildInfo
+    invited: Invited | None  # for a child that is invited by hand
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    name: str
+    number: int
+    kind: Literal["steer", "follow_up", "answer", "stop"]
+    text: str
+    status: Literal["queued", "delivered", "applied", "dead"]
+    note: str | None
+    sent_at: datetime
+    changed_at: datetime
+
+
+class InboxItem(Struct, frozen=True, kw_only=True):
+    id: str
+    number: int
+    name: str
+    child_id: str | None
+    attempt: int
+    kind: Literal["message", "request", "outcome"]
+    text: str
+    state: State | None
+    request: Request | None
+    sent_at: datetime
+    status: Literal["ready", "claimed", "waiting", "dead", "done"]
+    deliveries: int
+    claim: str | None = None  # only for the consumer that holds it
+
+
+class Waited(Struct, frozen=True, kw_only=True):
+    why: Literal["ended", "request", "timeout"]
+    children: list[ChildInfo]
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    cursor: int
+    at: datetime
+    kind: str
+    by: str
+    name: str | None
+    ref: str | None
+    attempt: int | None
+    state: State | None
+    data: dict[str, Any]
+
+
+class News(Struct, frozen=True, kw_only=True):
+    events: list[Event]
+    ended: bool  # the child that was asked about had ended when these were read
+
+
+class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Where and how a parent wants a task run."""
+
+    on: Label | None = None
+    labels: Annotated[tuple[Label, ...], Meta(max_length=32)] = ()
+    zone: Label | None = None
+    parallel: Several | None = None
+    repo: Label | None = None
+    workflow: Label | None = None
+    ref: Label | None = None
+    command: tuple[str, ...] = ()
+    acp: bool = False
+    folder: str | None = None
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    """A wish that the service has checked."""
+
+    wish: Wish
+    targets: list[str]  # those that it can be placed on
+    local: bool  # all of them are the service's own machine
+    repo: str | None  # OWNER/REPO, if all of them are workflows there
+    at_once: int | None  # the most that run together
+    lease: float  # how long a child works on while its parent is away, unless its task says
+    parks: bool  # a relay keeps the result of a job that ends meanwhile
+
+
+class TargetInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    runs: str  # its workflow or its program
+    labels: tuple[str, ...]
+    zone: str | None
+    automatic: bool  # a spawn that names no target can be placed here
+    capacity: int | None
+    load: int
+    health: Literal["ready", "full", "failing", "cut_off"]
+    problem: str | None
+    resting_until: datetime | None
