@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import asynccontextmanager, contextmanager
-from functools import cache
 from unittest.mock import patch
 
 import psycopg
@@ -15,20 +14,16 @@ from tests.team.postgres import shared_server
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'remote_child' AND tablename <> 'format'"
 
 
-@cache
-def _sql():
-    return psycopg.connect(
-        shared_server().url, autocommit=True, options="-c search_path=remote_child"
-    ).execute
-
-
 class Postgres:
     def __init__(self, request):
         self._url = shared_server().url
+        connection = psycopg.connect(self._url, autocommit=True, options="-c search_path=remote_child")
+        request.addfinalizer(connection.close)
+        self._sql = connection.execute
 
     @contextmanager
     def empty(self, config):
-        _sql()("".join(f"DELETE FROM {table};" for (table,) in _sql()(_TABLES)))
+        self._sql("".join(f"DELETE FROM {table};" for (table,) in self._sql(_TABLES)))
         stores, opening, settle = [], PostgresStore.open, ManualClock.settle
 
         def open_and_note(store):
@@ -52,7 +47,9 @@ class Postgres:
         return psycopg.errors.IoError("could not write to file")
 
     async def contents(self, world):
-        rows = (row for (table,) in _sql()(_TABLES).fetchall() for row in _sql()(f"SELECT * FROM {table}"))
+        rows = (
+            row for (table,) in self._sql(_TABLES).fetchall() for row in self._sql(f"SELECT * FROM {table}")
+        )
         return b"".join(
             each if isinstance(each, bytes) else str(each).encode() for row in rows for each in row
         )
@@ -60,11 +57,11 @@ class Postgres:
     @asynccontextmanager
     async def full(self, world):
         """The server raises its own error for a full disk."""
-        _sql()(
+        self._sql(
             "CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';"
             "CREATE TRIGGER full_disk BEFORE INSERT ON events EXECUTE FUNCTION full_disk()"
         )
         try:
             yield
         finally:
-            _sql()("DROP FUNCTION full_disk CASCADE")
+            self._sql("DROP FUNCTION full_disk CASCADE")

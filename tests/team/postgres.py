@@ -51,7 +51,7 @@ class PostgresServer:
             nobody = pwd.getpwnam("nobody")
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
             self._as |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        options = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync"
+        options = "-D data -U tester --pwfile password -A md5 -E UTF8 --locale C --no-sync"
         subprocess.run([programs() / "initdb", *options.split()], check=True, **self._as)
 
     def __enter__(self):

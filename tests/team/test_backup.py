@@ -1,0 +1,80 @@
+"""Backing up a running service, and restoring it."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from admission.home import Home
+from admission.operator import backup
+from admission.testing.memory import MemoryService
+from remote_child.protocol.errors import Code
+from remote_child.protocol.values import Blob
+from tests.conformance.world import accepted, raises, refused
+
+
+@pytest.fixture
+async def memory(tmp_path):
+    (tmp_path / "home").mkdir()
+    async with MemoryService(tmp_path / "home") as memory:
+        yield memory
+
+
+def test_a_restored_service_has_its_key_children_output_and_artifacts(laptop, tmp_path):
+    script = "echo output; echo bytes > file; remote-child-worker artifact file"
+    laptop.run("spawn", "x", "--name", "job", "--on", "local", "--no-workspace", "--", "sh", "-c", script)
+    laptop.run("wait", "job")
+    before = laptop.json("status")
+    assert laptop.json("backup", tmp_path / "backups" / "monday")["artifacts"] == 1
+    assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "backups").rglob("*"))
+    assert b"exists" in laptop.run("backup", tmp_path / "backups" / "monday", status=1).stderr
+    assert b"already has a store" in laptop.run("restore", tmp_path / "backups" / "monday", status=1).stderr
+    laptop.run("shutdown")
+    shutil.rmtree(laptop.home)
+
+    laptop.run("restore", tmp_path / "backups" / "monday")
+    after = laptop.json("status")
+    assert (after["service_key"], after["listen"]) == (before["service_key"], before["listen"])
+    assert laptop.run("logs", "job").stdout == b"output\n"
+    laptop.run("fetch", "job", "file", "-o", "fetched")
+    assert (laptop.work / "fetched").read_bytes() == b"bytes\n"
+
+
+async def test_a_backup_under_load_holds_all_that_was_acknowledged_before_it(memory, tmp_path):
+    worker = await memory.running("busy")
+    accepted(await worker.upload("early", b"early"))
+    accepted(await worker.write(b"first "))
+    copying = asyncio.create_task(asyncio.to_thread(backup.back_up, Home(memory.folder), tmp_path / "copy"))
+    while not copying.done():
+        await worker.write(b"more ")
+    assert copying.result().missing == []
+    async with MemoryService(tmp_path / "copy") as copy:
+        child = await copy.parent.child("busy")
+        kept = await copy.parent.channel.send("output", name="busy", attempt=1)
+        await child.fetch("early", tmp_path / "early")
+    assert kept.body.startswith(b"first ") and worker.output.startswith(kept.body)
+
+
+async def test_an_invitation_spent_since_the_backup_does_not_admit_again(memory, tmp_path):
+    invited, running = await memory.invite(), await memory.running()
+    backup.back_up(Home(memory.folder), tmp_path / "copy")
+    accepted(await invited.admit())
+    assert (await asyncio.to_thread(backup.restore, tmp_path / "copy", Home(tmp_path / "new"))).stopped == 2
+    await memory.kill()
+    memory.folder = tmp_path / "new"
+    await memory.start()
+    refused(await invited.admit(), Code.INVITATION_REVOKED)
+    assert (await running.poll()).standing == "stopping"
+
+
+async def test_damage_is_named_and_nothing_half_made_is_left(memory, tmp_path):
+    accepted(await (await memory.running()).upload("result", b"right"))
+    backup.back_up(Home(memory.folder), tmp_path / "copy")
+    (tmp_path / "copy/artifacts/whole" / (digest := Blob.of(b"right").sha256)).write_bytes(b"wrong")
+    restored = await asyncio.to_thread(backup.restore, tmp_path / "copy", Home(tmp_path / "first"))
+    assert restored.missing == [digest]
+    for damage in b"not a store" * 100, b"":
+        (tmp_path / "copy/store.sqlite").write_bytes(damage)
+        with raises(Code.STORE_UNUSABLE):
+            backup.restore(tmp_path / "copy", Home(tmp_path / "second"))
+        assert [path.name for path in (tmp_path / "second").iterdir()] == ["start.lock"]

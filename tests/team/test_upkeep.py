@@ -1,0 +1,71 @@
+"""Keeping time and presence with a store that is far away, and shared."""
+
+import pytest
+
+from admission.rules import audit
+from admission.service.route import Route
+from admission.service.upkeep import Upkeep
+from admission.testing.memory import MemoryService
+
+
+class Distant:
+    """A store whose calls take `there` seconds to arrive, and whose rules start `back` seconds late."""
+
+    def __init__(self, memory):
+        self._store, self._clock, self.there, self.back = memory.service.store, memory.clock, 0, 0
+
+    async def read(self, rule, *arguments):
+        return await self._store.read(self._slow(rule), *arguments)
+
+    async def write(self, scope, rule, *arguments):
+        return await self._store.write(scope, self._slow(rule), *arguments)
+
+    def _slow(self, rule):
+        self._clock._steady += self.there
+
+        def slow(tx, *arguments):
+            self._clock._steady += self.back
+            return rule(tx, *arguments)
+
+        return slow
+
+
+@pytest.fixture
+async def memory(tmp_path):
+    async with MemoryService(tmp_path) as memory:
+        yield memory
+
+
+async def kinds(memory):
+    return [event.kind async for event in memory.parent.events(follow=False)]
+
+
+async def test_a_slow_round_trip_is_no_clock_step_and_a_real_step_is_still_seen(memory):
+    await memory.running()
+    service, store = memory.service, Distant(memory)
+    upkeep = Upkeep(store, service.blobs, service.route, memory.clock)
+    for store.there, store.back in (0, 0), (0, 4), (0, 0), (4, 0), (0, 4), (3, 3):
+        await upkeep.mark()
+        assert (await service.store.read(audit.presence)).awake_at == pytest.approx(
+            memory.clock.now() - store.back, abs=0.001
+        )
+    assert "clock_stepped" not in await kinds(memory)
+    memory.clock.step(-3600)
+    await upkeep.mark()
+    assert "clock_stepped" in await kinds(memory)
+
+
+async def test_one_nodes_dead_link_does_not_excuse_silence_that_another_would_hear(memory):
+    service = memory.service
+    service.route.public = "https://relay.example.com/v1/channel"
+    await memory.running("silent")
+    await memory.elapse(12)
+    route = Route(service.keyring, memory.clock)
+    route.local, route.link_problem = "http://127.0.0.1:2/", lambda: "This node's link is down."
+    route.public, cut_off = service.route.public, Upkeep(service.store, service.blobs, route, memory.clock)
+    for _ in range(15):
+        await memory.elapse(4)
+        await cut_off.mark()
+        await cut_off.sweep()
+    assert (await memory.parent.child("silent")).info.state == "uncertain"
+    assert "cut_off" not in await kinds(memory)
