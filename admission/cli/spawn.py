@@ -10,8 +10,9 @@ from admission.cli.common import as_parent_with_loop, json_option, note, print_j
 from admission.cli.task_options import read_task, task_options
 from admission.github import WORKFLOW
 from admission.parent import Parent
-from admission.parent.parent import Where
-from admission.targets import PARALLEL, Destination
+from admission.targets import PARALLEL
+from admission.views import Destination
+from remote_child.client.parent import Where
 from remote_child.protocol.units import format_duration
 
 # `spawn Fix the flaky test` must not start four jobs.

@@ -5,7 +5,7 @@ import click
 from admission.cli.common import as_parent, json_option, note, print_json
 from admission.cli.display import table, until
 from admission.parent import Parent
-from admission.targets import TargetInfo
+from admission.views import TargetInfo
 from remote_child.text import one_line
 
 

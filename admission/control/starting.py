@@ -18,8 +18,8 @@ from admission.rules.inviting import Task
 from admission.store import EVERYONE, Tx
 from admission.store.placement import Launch
 from admission.store.records import Child
-from admission.targets import Wish
 from admission.verifiers import Workload, github_workload, oidc_workload
+from admission.views import Wish
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.states import ENDED, State
 from remote_child.protocol.values import Count, Label

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from admission.targets import Kind
 from remote_child.protocol.states import State
+from remote_child.views import Kind
 
 if TYPE_CHECKING:
     from admission.store.records import Child
