@@ -1,0 +1,35 @@
+"""`ui`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from admission.cli.common import say
+
+if TYPE_CHECKING:
+    from admission.page.keys import Keys
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="Listen on this port. [default: a free one]")
+@click.option("--no-open", is_flag=True, help="Do not open a browser.")
+@click.option("--parent", metavar="NAME", help="Act as this parent.")
+@click.pass_context
+def ui(context: click.Context, port: int | None, no_open: bool, parent: str | None) -> None:
+    """Watch, steer and answer children in a browser.
+
+    The page is served on loopback until you press Ctrl-C.
+    """
+    import asyncio
+
+    from admission.page import command
+
+    def ready(keys: "Keys") -> None:
+        say(f"Serving the page on {keys.url} until Ctrl-C. To get in, open\n  {keys.opener.as_uri()}")
+        if sys.stdout.isatty():  # anything else may be a log
+            say(f"or this link, which works once:\n  {keys.link()}")
+        if not no_open:
+            command.open_browser(keys)
+
+    asyncio.run(command.serve(parent or context.meta.get("parent"), port or 0, ready))

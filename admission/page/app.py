@@ -1,0 +1,124 @@
+"""The page over HTTP: its files for anyone on loopback, and `POST /api/CALL` for a browser that was let in.
+
+The credential travels in a header and never in a cookie, which every port of this host would be sent.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from admission.control.context import Json
+from admission.page.board import Board
+from admission.page.calls import Calls, decode
+from admission.page.keys import Keys
+from admission.parent import Parent
+from admission.server.control_app import refusal
+from admission.server.listeners import bind, serving, url_of
+from admission.server.worker_app import read_body
+from remote_child.clock import Clock
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.units import KIB, MIB
+
+# Any port, since `ssh -L` may change it. Any other name is one that somebody's DNS has pointed here.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def serving_page(parent: Parent, clock: Clock, port: int = 0) -> AsyncIterator[Keys]:
+    """Serve `parent`'s page on loopback during the block."""
+    name = (await parent.hello()).name
+    parent.channel.session_id = None  # like a command, the page speaks for whichever session has the name
+    with (
+        bind(f"127.0.0.1:{port}", "Choose another --port, or leave it out.") as listener,
+        TemporaryDirectory(prefix="remote-child-ui-") as folder,
+    ):
+        keys, board = Keys(url_of(listener), Path(folder), clock), Board(parent, name, clock)
+        app = _App(keys, Calls(parent, board))
+        async with serving(app, listener):
+            try:
+                yield keys
+            finally:
+                app.closing.set()
+                board.close()
+
+
+class _App:
+    def __init__(self, keys: Keys, calls: Calls) -> None:
+        self._keys, self._calls = keys, calls
+        self.closing = asyncio.Event()
+        # Read once, so that an upgrade cannot put new scripts in front of this process.
+        self._files = {
+            "/" + file.name.removesuffix("index.html"): (file.read_bytes(), _TYPES[file.suffix])
+            for file in Path(__file__).with_name("static").iterdir()
+            if file.suffix in _TYPES
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except RemoteChildError as error:
+            response = refusal(error)
+        response.headers.update(_HEADERS)
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        headers, path = request.headers, request.scope["path"]
+        if not _OWN_HOST.fullmatch(host := headers.get("host", "")):
+            raise RemoteChildError(Code.FORBIDDEN, "Open the page at 127.0.0.1 or localhost.")
+        if request.method == "GET" and path in self._files:
+            content, kind = self._files[path]
+            return Response(content, media_type=kind)
+        if request.method != "POST" or not path.startswith("/api/"):
+            raise RemoteChildError(Code.NOT_FOUND, "There is nothing here. The page is at /.")
+        if headers.get("origin") != f"http://{host}":
+            raise RemoteChildError(Code.FORBIDDEN, "Only the page itself may call this.")
+        if path == "/api/enter":
+            credential = self._keys.redeem(decode(await _body(request, KIB), str))
+            return Response(msgspec.json.encode(credential), media_type="application/json")
+        self._keys.check(headers.get("authorization", "").removeprefix("Bearer "))
+        body, key = await _body(request, MIB), headers.get("idempotency-key")
+        result = await self._while_wanted(request, self._calls.call(path.removeprefix("/api/"), body, key))
+        return Response(
+            result, media_type="application/json" if isinstance(result, Json) else "application/octet-stream"
+        )
+
+    async def _while_wanted(self, request: Request, call: Coroutine[Any, Any, bytes]) -> bytes:
+        """Let go of a held call as soon as the browser does, or this process is told to end."""
+        work = asyncio.create_task(call)
+        tasks = (work, asyncio.ensure_future(request.receive()), asyncio.create_task(self.closing.wait()))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not work.done() or work.cancelled():
+                raise RemoteChildError(Code.SERVICE_UNAVAILABLE, "`remote-child ui` has ended.")
+            return work.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    if (body := await read_body(request.receive, limit)) is None:
+        raise RemoteChildError(Code.TOO_LARGE, "That is too long to send. Shorten it.")
+    return body

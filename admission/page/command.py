@@ -1,0 +1,64 @@
+"""What `remote-child ui` does: connect, serve, open a browser, and wait to be ended."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from admission.home import Home, Running
+from admission.page.app import serving_page
+from admission.page.keys import Keys
+from admission.parent import Parent
+from admission.parent.channel import LocalService, names_remote_service
+from admission.parent.http_channel import local_channel
+from admission.parent.parent import parent_name
+from remote_child.clock import Clock
+from remote_child.protocol.errors import Code, RemoteChildError
+
+
+class _StartedOnce(LocalService):
+    """A tab that was left open must not undo `remote-child shutdown`."""
+
+    started = False
+
+    def ensure(self, *, fresh: bool = False) -> Running:
+        running = self._home.running() if self.started else super().ensure(fresh=fresh)
+        if running is None:
+            raise RemoteChildError(
+                Code.SERVICE_UNAVAILABLE, "The service is not running. `remote-child status` starts it."
+            )
+        return running
+
+
+async def serve(name: str | None, port: int, ready: Callable[[Keys], None]) -> None:
+    async with _connect(name) as parent, serving_page(parent, Clock(), port) as keys:
+        ended = asyncio.Event()
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, ended.set)
+        ready(keys)
+        await ended.wait()
+
+
+def open_browser(keys: Keys) -> None:
+    # With no screen, `webbrowser` would hand the terminal to a text browser.
+    if sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        # It may not return until the browser exits.
+        threading.Thread(target=webbrowser.open, args=[keys.opener.as_uri()], daemon=True).start()
+
+
+@asynccontextmanager
+async def _connect(name: str | None) -> AsyncIterator[Parent]:
+    if names_remote_service():
+        async with Parent.connect(name) as parent:
+            yield parent
+    else:
+        service = _StartedOnce(Home(), parent_name(name))
+        async with local_channel(service) as channel:
+            parent = Parent(channel)
+            await parent.hello()
+            service.started = True
+            yield parent

@@ -1,0 +1,119 @@
+// The child on screen: its heading and its tabs. Nothing is fetched for any other.
+
+import { call, coalesced, pause, tolerate } from "./api.js";
+import { attempts } from "./attempts.js";
+import { diff } from "./diff.js";
+import { byId, element, facts, fill, sentence, set } from "./dom.js";
+import * as orders from "./orders.js";
+import { output } from "./output.js";
+import * as route from "./route.js";
+import { rows } from "./stream.js";
+import { timeline } from "./timeline.js";
+import { date, hasEnded, place, since, tone, until } from "./words.js";
+
+// Each takes the panel and a signal that ends it, and returns the function that is told of the child.
+export const TABS = { output, timeline, attempts, diff };
+
+const SETTLE_MS = 40; // a key that is held down passes over children without fetching them
+
+const panel = byId("panel");
+const names = Object.keys(TABS);
+let leave = new AbortController();
+let shown;
+
+export let refresh = () => {};
+
+const tabButtons = names.map((name) =>
+  element("button", { id: `tab-${name}`, role: "tab", onclick: () => route.go({ tab: name }) }, name),
+);
+byId("tabs").append(...tabButtons);
+set(byId("tabs"), {
+  onkeydown({ key, target }) {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    const next = by && tabButtons.at((tabButtons.indexOf(target) + by) % names.length);
+    next?.focus();
+    next?.click();
+  },
+});
+set(byId("back"), { onclick: () => route.go({ child: null }) });
+
+export function show({ child: ref, tab, attempt }) {
+  if (!names.includes(tab)) tab = names[0];
+  if (shown === (shown = [ref, tab, attempt].join())) return;
+  leave.abort();
+  const { signal } = (leave = new AbortController());
+  refresh = () => {};
+  if (!ref) return showNobody("");
+
+  for (const button of tabButtons) {
+    const selected = button.id === `tab-${tab}`;
+    set(button, { "aria-selected": selected, tabindex: selected ? 0 : -1 });
+  }
+  set(panel, { "aria-labelledby": `tab-${tab}` });
+  panel.replaceChildren();
+  if (orders.address(ref)) {
+    fill(byId("health"), "\xa0");
+    fill(byId("facts"), facts({ "runs on": "…" }));
+  }
+  if (rows.has(ref)) drawHeadline(rows.get(ref));
+
+  const update = TABS[tab](panel, signal);
+  refresh = coalesced(async () => {
+    try {
+      await pause(SETTLE_MS);
+      const [child, receipts] = await Promise.all(
+        ["show", "receipts"].map((name) => call(name, { name: ref }, { signal })),
+      );
+      drawHeadline(child);
+      drawStanding(child);
+      orders.drawReceipt(receipts);
+      await update(child, receipts);
+    } catch (error) {
+      tolerate(error);
+      if (error.code === "not_found") showNobody(error.message);
+    }
+  });
+  refresh();
+}
+
+function showNobody(why) {
+  byId("child").hidden = true;
+  fill(byId("nobody"), why && [sentence(why), " ", element("a", { href: "#" }, "Back to the list")]);
+}
+
+function drawHeadline(child) {
+  byId("child").hidden = false;
+  fill(byId("nobody"));
+  fill(byId("name"), child.name);
+  fill(byId("task"), child.title);
+  fill(byId("state"), child.state);
+  set(byId("state"), { "data-tone": tone(child.state) });
+  orders.offer(child);
+}
+
+function drawStanding(child) {
+  const { placement, usage } = child;
+  const run = placement?.run_id && `${placement.repo} #${placement.run_id}`;
+  const link = { href: placement?.url, target: "_blank", rel: "noreferrer" };
+  const needsCommand = hasEnded(child) && child.state !== "completed";
+  fill(
+    byId("health"),
+    element("b", { "data-tone": tone(child.health) }, child.health.replaceAll("_", " ")),
+    " ",
+    child.evidence,
+    needsCommand && child.next_command && [" Next: ", element("code", child.next_command)],
+  );
+  fill(
+    byId("facts"),
+    facts({
+      "runs on": element("span", { title: placement?.why }, place(child)),
+      run: run && /^https?:\/\//.test(placement.url) ? element("a", link, run) : run,
+      attempt: child.attempt || null,
+      [hasEnded(child) ? "ended" : "created"]: [since(hasEnded(child) ? child.changed_at : child.created_at), " ago"],
+      invitation: child.expires_at && [until(child.expires_at), " left"],
+      lease: child.lease_until && [until(child.lease_until), " left"],
+      "could run until": child.may_run_until && date(child.may_run_until),
+      "reported cost": usage?.cost_usd != null && `$${usage.cost_usd.toFixed(2)}`,
+    }),
+  );
+}

@@ -1,0 +1,117 @@
+// Open requests, oldest first, and the three ways to settle one.
+
+import { call } from "./api.js";
+import { arrange, byId, element, fill, set, toast } from "./dom.js";
+import * as route from "./route.js";
+import { rows } from "./stream.js";
+import { counted, until } from "./words.js";
+
+const SHOWN = 20;
+const STEADY_MS = 500;
+
+const section = byId("requests");
+const list = byId("cards");
+let cards = new Map();
+let steadyTimer;
+
+/** Draw them, and return how many there are. */
+export function draw() {
+  const open = [...rows.values()]
+    .flatMap((row) => row.requests.map((request) => ({ row, request })))
+    .sort((a, b) => Date.parse(a.request.asked_at) - Date.parse(b.request.asked_at));
+  const before = cards;
+  const hadFocus = section.contains(document.activeElement);
+  cards = new Map(
+    open.slice(0, SHOWN).map(({ row, request }) => [request.id, before.get(request.id) ?? card(row, request)]),
+  );
+  arrange(list, [...cards.values()]);
+  section.hidden = byId("asking").hidden = !open.length;
+  fill(byId("asking"), counted(open.length, "request"));
+  fill(byId("cards-note"), open.length > SHOWN && `and ${open.length - SHOWN} more`);
+  if (String([...before.keys()]) !== String([...cards.keys()])) steady();
+  if (hadFocus && !section.contains(document.activeElement)) byId("tree").focus();
+  return open.length;
+}
+
+/** When the cards move, a click that was meant for one must not settle another. */
+function steady() {
+  const disable = (value) => list.querySelectorAll("button").forEach((each) => set(each, { "aria-disabled": value }));
+  disable(true);
+  clearTimeout(steadyTimer);
+  steadyTimer = setTimeout(() => disable(null), STEADY_MS);
+}
+
+export function focusNext() {
+  if (route.narrow.matches) route.go({ child: null });
+  (document.activeElement.closest(".card")?.nextElementSibling ?? list.firstElementChild)?.focus();
+}
+
+function card(row, request) {
+  async function settle(how, text) {
+    if (made.ariaBusy) return;
+    made.ariaBusy = true;
+    try {
+      await call(how, { id: request.id, text });
+      toast(`${{ approve: "Approved", deny: "Denied", answer: "Answered" }[how]} ${row.name}'s request.`);
+    } catch (error) {
+      made.ariaBusy = null;
+      toast(error.message);
+    }
+  }
+  const asksPermission = request.kind === "permission";
+  const lapse = asksPermission ? "denied in " : request.default === null ? "blocks in " : "default in ";
+  const made = element(
+    "div.card",
+    { role: "group", tabindex: -1, "aria-label": `${row.name} asks`, "aria-describedby": request.id },
+    element(
+      "header",
+      element("a", { href: `#child=${row.ref}` }, row.name),
+      element("span", asksPermission ? "asks permission" : "asks"),
+      element("span.deadline", lapse, until(request.deadline)),
+    ),
+    // Never shortened, and above the buttons: an approval covers all of it.
+    element(asksPermission ? "pre.subject" : "p.subject", { id: request.id }, request.subject),
+    asksPermission ? verdicts(settle) : answers(request, settle),
+  );
+  set(made, {
+    onkeydown(event) {
+      if (event.target !== made || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+      made.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`)?.click();
+    },
+  });
+  return made;
+}
+
+function button(selector, label, act, key) {
+  const onclick = (event) => event.currentTarget.ariaDisabled || event.detail > 1 || act();
+  return element(selector, { onclick, "aria-keyshortcuts": key }, label);
+}
+
+function verdicts(settle) {
+  const reason = element("input", { placeholder: "Reason, if denied", "aria-label": "Reason, if denied" });
+  return element(
+    "div.actions",
+    button("button.primary", "Approve", () => settle("approve"), "a"),
+    button("button", "Deny", () => settle("deny", reason.value), "d"),
+    reason,
+  );
+}
+
+function answers(request, settle) {
+  if (request.options.length) {
+    const label = (option) => [option, option === request.default && element("small", " default")];
+    return element(
+      "div.actions",
+      request.options.map((option) => button("button", label(option), () => settle("answer", option))),
+    );
+  }
+  const placeholder = request.default === null ? "Your answer" : `Default: ${request.default}`;
+  const text = element("input", { placeholder, "aria-label": "Your answer", required: "" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    settle("answer", text.value);
+  };
+  return element("form.actions", { onsubmit }, text, element("button.primary", "Answer"));
+}
+
+set(byId("asking"), { onclick: focusNext });

@@ -1,0 +1,66 @@
+// States, times and sizes as a person reads them.
+
+import { element, fill, inert } from "./dom.js";
+
+const ENDED = ["completed", "error", "cancelled", "revoked", "expired", "uncertain"];
+
+export const hasEnded = (child) => ENDED.includes(child.state);
+
+const TONES = {
+  live: ["running", "admitted"],
+  good: ["completed", "applied"],
+  warn: ["asking", "blocked", "stalled", "disconnected", "uncertain", "orphaned", "lost", "blocked_needs_input"],
+  bad: ["error", "expired", "failed", "dead"],
+};
+
+export const tone = (word) => Object.keys(TONES).find((each) => TONES[each].includes(word)) ?? "idle";
+
+/** One word for a child: its state, unless its health says more. */
+export function standing(child) {
+  if (child.requests.length) return "asking";
+  if (child.health === "blocked_needs_input") return "blocked";
+  return ["stalled", "orphaned"].includes(child.health) ? child.health : child.state;
+}
+
+export const place = (child) => child.target ?? child.runtime;
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export function duration(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const [unit, length] = [["d", 86400], ["h", 3600], ["m", 60]].find(([, each]) => seconds >= each) ?? ["s", 1];
+  return Math.floor(seconds / length) + unit;
+}
+
+export function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
+const CALENDAR = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+
+export const date = (moment) => CALENDAR.format(new Date(moment));
+
+export const clock = (moment) => element("time", { title: date(moment) }, CLOCK.format(new Date(moment)));
+
+const span = (moment, way) => duration((Date.parse(moment) - Date.now()) * (way === "until" ? 1 : -1));
+
+const ticking = (way) => (moment) => element("time", { datetime: moment, "data-way": way }, span(moment, way));
+
+export const since = ticking("since");
+export const until = ticking("until");
+
+export function tick() {
+  for (const time of document.querySelectorAll("time[data-way]")) {
+    const text = span(time.dateTime, time.dataset.way);
+    if (text !== time.textContent) fill(time, text);
+  }
+}
+
+/** An audit row's data, or a token's claims, as `name=value` words. */
+export const pairs = (data) =>
+  Object.entries(data)
+    .filter(([, value]) => value != null)
+    .map(([name, value]) => (value.constructor === Object ? pairs(value) : inert(`${name}=${value}`)))
+    .join("  ");
