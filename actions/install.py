@@ -20,10 +20,15 @@ from remote_child.protocol.errors import Code, RemoteChildError
 SOURCE = Path(__file__).parents[1]
 PACKAGES = ("actions", "remote_child", "worker_sdk")
 
-# pip reads thousands of links and then exits, so collecting its garbage only costs it a tenth of its time.
-_PIP = "import gc, runpy; gc.disable(); runpy.run_module('pip', run_name='__main__', alter_sys=True)"
 _PIP_INSTALL = (
-    *("-Ic", _PIP, "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-user"),
+    *(
+        "-I",
+        SOURCE / "actions" / "run_pip.py",
+        "--quiet",
+        "--disable-pip-version-check",
+        "--no-input",
+        "--no-user",
+    ),
     *("--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile", "--progress-bar=off"),
 )
 # The job's index, proxy and certificates hold for us too. Its rules for its own packages do not.
@@ -85,7 +90,7 @@ def _install(home: Path, lock: Path) -> list[Path]:
 
 
 def _shares(lock: str, count: int) -> list[str]:
-    # A package with many files has a long index page, and reading those is most of pip's work.
+    # A package with many files is the most work for pip, so those are dealt out first.
     requirements = sorted(re.split(r"(?m)^(?=\w)", lock.strip() + "\n"), key=len, reverse=True)
     return ["".join(requirements[start::count]) for start in range(count)]
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tomllib
@@ -44,6 +45,53 @@ def test_the_pips_share_every_requirement_with_all_its_hashes(count):
     assert all(shares)
     assert sum(map(len, shares)) == len(pins(lock))
     assert {pin: hashes for share in shares for pin, hashes in share.items()} == pins(lock)
+
+
+def test_the_locked_addresses_are_those_of_uv_lock():
+    links = set(re.findall(r'href="(.*?)"', (ROOT / "actions" / "wheels.html").read_text()))
+    locked = pins((ROOT / "actions" / "requirements-acp.txt").read_text())
+    for package in tomllib.loads((ROOT / "uv.lock").read_text())["package"]:
+        if f"{package['name']}=={package.get('version')}" in locked:
+            urls = {wheel["url"] for wheel in package["wheels"]}
+            assert urls & links, "run scripts/lock-action"
+            links -= urls
+    assert not links
+
+
+@pytest.mark.parametrize(
+    ("link", "settings", "installed"),
+    [
+        ("sound", {}, True),
+        ("altered", {}, False),
+        ("missing", {"PIP_EXTRA_INDEX_URL": "{mirror}"}, True),
+        ("altered", {"PIP_INDEX_URL": "{mirror}"}, True),
+        ("sound", {"PIP_NO_INDEX": "1"}, False),
+        ("sound", {"PIP_CONFIG_FILE": "{folder}/pip.conf"}, False),
+        ("sound", {"PIP_CONFIG_FILE": "{folder}/pip.conf", "PIP_QUIET": "1"}, False),
+    ],
+)
+def test_a_locked_address_is_used_only_in_place_of_pypi(wheels, tmp_path, link, settings, installed):
+    wheel = next(Path(wheels).glob("idna-*"))
+    lock = (ROOT / "actions" / "requirements.txt").read_text()
+    files = {
+        f"sound/{wheel.name}": wheel.read_bytes(),
+        f"altered/{wheel.name}": wheel.read_bytes() + b"\0",
+        "mirror/idna/index.html": f'<!DOCTYPE html><a href="../../sound/{wheel.name}"></a>',
+        "wheels.html": f'<!DOCTYPE html><a href="{link}/{wheel.name}"></a>',
+        "pip.conf": f"[global]\nindex_url = {tmp_path.as_uri()}/empty\n",
+        "lock.txt": re.search(r"(?ms)^idna==.*?[^\\]$", lock)[0],
+    }
+    write(tmp_path, files)
+    script = shutil.copy(ROOT / "actions" / "run_pip.py", tmp_path)
+    places = {"mirror": f"{tmp_path.as_uri()}/mirror", "folder": tmp_path}
+    with socket.socket() as deaf:  # as the proxy, so that no fault can send pip to the real index
+        deaf.bind(("127.0.0.1", 0))
+        env = {"PIP_PROXY": f"http://127.0.0.1:{deaf.getsockname()[1]}", "PIP_CONFIG_FILE": os.devnull}
+        env |= {"PIP_RETRIES": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1"}
+        env |= {name: value.format(**places) for name, value in settings.items()}
+        arguments = ["--require-hashes", "--no-compile", "--target", "out", "-r", "lock.txt"]
+        done = subprocess.run([PYTHON, "-I", script, *arguments], env=env, cwd=tmp_path, capture_output=True)
+    assert (done.returncode == 0, (tmp_path / "out" / "idna").exists()) == (installed, installed), done.stderr
 
 
 def old_python(folder):
