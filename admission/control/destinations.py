@@ -16,9 +16,10 @@ from admission.rules.describe import when
 from admission.rules.family import Caller
 from admission.store import Tx
 from admission.store.placement import Launch
-from admission.targets import GITHUB, PARALLEL, Destination, Target, TargetInfo, Targets, Wish
+from admission.targets import GITHUB, PARALLEL, Target, Targets
 from admission.verifiers.issuers import typed
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.views import Destination, TargetInfo, Wish
 
 Environment = tuple[bytes, ...]  # the caller's, as NAME=value
 
