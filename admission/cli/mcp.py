@@ -40,8 +40,9 @@ def mcp(
     from admission.mcp.project import Project, choose_parent
     from admission.rules.family import check_name
 
-    check_name(name := choose_parent(parent or context.meta.get("parent"), folder))
-    note(f"Serving MCP as the parent {name}.")
+    if name := choose_parent(parent or context.meta.get("parent"), folder):
+        check_name(name)
+        note(f"Serving MCP as the parent {name}.")
     from admission.mcp.server import serve
 
     asyncio.run(serve(Project(folder, name, on, options)))

@@ -172,7 +172,7 @@ class Actions:
         if not child.info.ended:
             return f"{child.name} is {child.info.state}, so there is nothing to retry.\n{WAIT}"
         if not child.info.target and "queued" not in [e.kind async for e in child.events(follow=False)]:
-            again = self._project.typed(f"retry {child.name}")
+            again = f"`{self._project.command} retry {child.name}`"
             raise Refusal(f"The user invited {child.name} by hand, and can retry it with {again}.")
         info = (await child.retry()).child
         overlap = " Its last attempt is shut out, and could still be running." * bool(info.may_run_until)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from admission.parent.channel import names_remote_service
 from admission.parent.tasks import TaskOptions
 from remote_child.git.repository import Repository
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -17,16 +18,17 @@ from remote_child.protocol.errors import Code, RemoteChildError
 @dataclass(frozen=True)
 class Project:
     folder: Path
-    parent: str
+    parent: str | None  # None: the one that a remote service's credential names
     on: str | None
     options: TaskOptions
 
-    def typed(self, words: str) -> str:
-        """A command that shows the user what the model is not shown."""
-        return f"`remote-child --parent {self.parent} {words}`"
+    @property
+    def command(self) -> str:
+        """What the user types to act as the same parent."""
+        return f"remote-child --parent {self.parent}" if self.parent else "remote-child"
 
 
-def choose_parent(named: str | None, folder: Path) -> str:
+def choose_parent(named: str | None, folder: Path) -> str | None:
     """The parent that was named, else one that is the same whenever this project is opened."""
     if name := (named or os.environ.get("REMOTE_CHILD_PARENT", "")).strip():
         return name
@@ -36,6 +38,8 @@ def choose_parent(named: str | None, folder: Path) -> str:
             "This process runs inside a child, so it does not act as a parent on this machine. "
             "Name a parent of its own with --parent.",
         )
+    if names_remote_service():
+        return None
     repository = Repository.find(folder)
     root = repository.root if repository else folder
     label = "-".join(re.findall(r"[A-Za-z0-9]+", root.name))[:40] or "project"

@@ -84,7 +84,7 @@ def diagnosis(info: views.ChildInfo, project: Project) -> str:
     if info.usage and info.usage.cost_usd is not None:
         facts.append(f"It reports a cost of ${info.usage.cost_usd:,.2f}.")
     if info.reason in _FOR_THE_USER:
-        facts.append(f"The user can see why with {project.typed(f'show {info.name}')}.")
+        facts.append(f"The user can see why with `{project.command} show {info.name}`.")
     # A worker chooses the reason that it reports.
     own = info.reason if info.ended and info.reason not in _REASONS else None
     return lines(" ".join(filter(None, facts)), own and f"Its reason:\n{quoted(own)}")

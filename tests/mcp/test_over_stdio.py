@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 import subprocess
 import sys
 
@@ -137,6 +138,21 @@ async def test_the_model_sees_nothing_of_the_login_the_service_or_the_runner(use
     ]
     hidden += [github.api_token, status["service_key"], *(f" {run.id} " for run in github.runs)]
     assert [text for text in hidden if text in model.seen] == []
+
+
+async def test_with_a_service_on_another_machine_the_credential_names_the_parent(user):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    box = (
+        f'[targets.box]\nkind = "command"\nlaunch = ["sh", "-c", "exec {BIN}/{{worker}}"]\nrun = "cat app.py"'
+    )
+    user.configure(f'control_listen = "{address}"\n{box}')
+    made = user.json("credential create", "alice", "--target", "box")
+    user.env |= {"REMOTE_CHILD_URL": f"http://{address}", "REMOTE_CHILD_CREDENTIAL": made["credential"]}
+    async with editor(user) as model:
+        name = await model.spawn("Read it")
+        await model.until("> line 99")
+    assert user.json("show", name)["parent"] == "alice"
 
 
 def test_inside_a_child_it_is_no_parent_even_if_the_agent_clears_its_variables(user):
