@@ -11,22 +11,25 @@ from remote_child.client.tasks import Workspace
 from remote_child.git import snapshot
 from remote_child.git.repository import Repository
 from remote_child.protocol.values import Blob
+from remote_child.views import Destination
 
 # The owner and name in https://host/owner/name.git or git@host:owner/name.git
 _HOSTED = re.compile(r"(?:(?!file:)\w+://[^/]+/|[^/:]+:(?!/))(?:.*/)?([^/]+/[^/]+?)(?:\.git)?/?")
 
 
 async def send(
-    upload: Callable[[Path], Awaitable[Blob]], folder: Path, *, untracked: bool, local: bool, repo: str | None
+    upload: Callable[[Path], Awaitable[Blob]], folder: Path, to: Destination | None, *, untracked: bool
 ) -> Workspace:
-    """Snapshot the repository that holds `folder`, for children on this machine or in `repo`."""
+    """Snapshot the repository that holds `folder`, unless it could only go to the workflows of others."""
     repository = await asyncio.to_thread(Repository.find, folder)
     if repository is None:
         return Workspace({}, "no files, since this is not a git repository")
-    remotes = await asyncio.to_thread(_hosted_remotes, repository) if repo else {}
-    remote = remotes.get(repo.strip().lower()) if repo else None
-    if remotes and not remote:
-        return Workspace({}, f"no files, since {repo} is not a remote of this repository")
+    remotes = await asyncio.to_thread(_hosted_remotes, repository)
+    # For each target that may have the tree, the remote that it fetches from, if that is known.
+    sources = [remotes.get(to.repos.get(name, "").lower()) for name in to.open_to(remotes)] if to else [None]
+    if to and not sources:
+        strangers = " or ".join(sorted({*to.repos.values()}))
+        return Workspace({}, f"no files, since this repository has no remote at {strangers}")
     with TemporaryDirectory(prefix="remote-child-") as scratch:
         taken = await asyncio.to_thread(
             snapshot.take,
@@ -34,10 +37,11 @@ async def send(
             Path(scratch),
             folder=folder,
             untracked=untracked,
-            local=local,
-            remote=remote,
+            local=bool(to and to.local),
+            remote=sources[0] if len({*sources}) == 1 else None,
         )
-        return Workspace({name: await upload(file) for name, file in taken.files.items()}, taken.description)
+        inputs = {name: await upload(file) for name, file in taken.files.items()}
+    return Workspace(inputs, taken.description, tuple(sorted(remotes)))
 
 
 def _hosted_remotes(repository: Repository) -> dict[str, str]:

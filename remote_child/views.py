@@ -1,5 +1,6 @@
 """What a parent is shown. `--json` prints these as they are."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -209,6 +210,7 @@ class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     command: tuple[str, ...] = ()
     acp: bool = False
     folder: str | None = None
+    remotes: tuple[Label, ...] | None = None  # its workspace's
 
 
 class Destination(Struct, frozen=True, kw_only=True):
@@ -217,10 +219,19 @@ class Destination(Struct, frozen=True, kw_only=True):
     wish: Wish
     targets: list[str]  # those that it can be placed on
     local: bool  # all of them are the service's own machine
-    repo: str | None  # OWNER/REPO, if all of them are workflows there
+    repos: dict[str, str]  # the OWNER/REPO of each that is a workflow
     at_once: int | None  # the most that run together
     lease: float  # how long a child works on while its parent is away, unless its task says
     parks: bool  # a relay keeps the result of a job that ends meanwhile
+
+    def open_to(self, remotes: Collection[str] | None) -> list[str]:
+        """The targets that may be given a workspace which has these remotes."""
+        return [name for name in self.targets if may_have(self.repos.get(name), remotes)]
+
+
+def may_have(repo: str | None, remotes: Collection[str] | None) -> bool:
+    """Whoever can push to a repository can read what its jobs get, so a tree goes only to its own remotes."""
+    return repo is None or remotes is None or "/".join(repo.lower().split("/")[-2:]) in remotes
 
 
 class TargetInfo(Struct, frozen=True, kw_only=True):

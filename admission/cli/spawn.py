@@ -96,7 +96,9 @@ async def spawn(
     if sent:
         note(f"Workspace: {sent.description}.")
     if not as_json:
-        note("\n".join(_outlook(to, len(tasks), options["lease"] or to.lease)))
+        note(
+            "\n".join(_outlook(to, sent.remotes if sent else None, len(tasks), options["lease"] or to.lease))
+        )
         follow = f"logs -f {spawned[0].name}" if len(tasks) == 1 else "list --watch"
         note(f"Follow {'it' if len(tasks) == 1 else 'them'} with `{typed(follow)}`.")
 
@@ -118,9 +120,10 @@ async def _read(parent: Parent, texts: tuple[str, ...], files: tuple[IO[bytes], 
     return tasks
 
 
-def _outlook(to: Destination, count: int, lease: float) -> Iterator[str]:
+def _outlook(to: Destination, remotes: tuple[str, ...] | None, count: int, lease: float) -> Iterator[str]:
     held = f", {to.at_once} at a time" if to.at_once and count > to.at_once else ""
-    yield f"Target: {' or '.join(to.targets)}{f' ({to.repo})' if to.repo else ''}{held}."
+    places = (f"{name} ({to.repos[name]})" if name in to.repos else name for name in to.open_to(remotes))
+    yield f"Target: {' or '.join(places)}{held}."
     if not to.local:
         result = "A result waits at the relay." if to.parks else "A job that ends early waits for it."
         yield (

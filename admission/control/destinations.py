@@ -31,7 +31,6 @@ async def destination(context: Context, *, wish: Wish, environment: Environment 
     """Check a wish as `spawn` would, and say where it leads."""
     launch = await checked(context, wish, environment)
     fit = placing.candidates(context.dispatcher.targets, launch)
-    repos = {_repo(target, launch) for target in fit.values()}
     capacities = [target.capacity or 0 for target in fit.values()]
     limits = [launch.parallel, sum(capacities) if all(capacities) else None]
     config = context.service.config
@@ -39,7 +38,7 @@ async def destination(context: Context, *, wish: Wish, environment: Environment 
         wish=wish,
         targets=list(fit),
         local=all(target.kind == "local" for target in fit.values()),
-        repo=repos.pop() if len(repos) == 1 else None,
+        repos={name: repo for name, target in fit.items() if (repo := _repo(target, launch))},
         at_once=min(filter(None, limits), default=None),
         lease=config.limits.lease,
         parks=bool(config.relay),
@@ -101,6 +100,8 @@ async def _launch(context: Context, wish: Wish, environment: Environment, last: 
         launch = replace(launch, clone=await dispatcher.clones.get((folder, shell), find))
     # Tasks share a lane only if a target that fits one fits them all.
     asked = replace(launch, command=("",) * bool(launch.command), folder=None)
+    if not any(target.kind == "github" for target in fit):
+        asked = replace(asked, remotes=None)
     return replace(launch, lane=hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:16], shell=shell)
 
 
@@ -157,8 +158,8 @@ async def _problem(context: Context, target: Target, launch: Launch) -> RemoteCh
 
 
 def _repo(target: Target, launch: Launch) -> str | None:
-    repo = target.repo or launch.repo or launch.clone
-    return parse_repo(repo, launch.site).name if repo and target.kind == "github" else None
+    repo = launch.repo_on(target)
+    return repo and parse_repo(repo, launch.site).name
 
 
 def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:

@@ -210,7 +210,7 @@ class Workflows:
 
 
 def repo_of(target: Target, launch: Launch) -> Repo:
-    if not (repo := target.repo or launch.repo or launch.clone):
+    if not (repo := launch.repo_on(target)):
         raise RemoteChildError(
             Code.INVALID,
             "This folder is not a clone of a GitHub repository. "

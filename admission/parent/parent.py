@@ -72,8 +72,7 @@ class Parent(BaseParent):
         """Send the working tree as it is now, once for any number of children that go `to` one place."""
         from admission.workspace import send
 
-        local, repo = (to.local, to.repo) if to else (False, None)
-        return await send(self.upload, Path(folder or ""), untracked=untracked, local=local, repo=repo)
+        return await send(self.upload, Path(folder or ""), to, untracked=untracked)
 
     async def invite(
         self,

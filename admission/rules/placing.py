@@ -11,6 +11,7 @@ from admission.store.signals import LAUNCHES
 from admission.targets import GITHUB, LOCAL, WORKER, Target, Targets
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.states import State
+from remote_child.views import may_have
 
 _RESTS = (2, 6, 18, 54, 120)
 
@@ -174,6 +175,8 @@ def _misfit(target: Target, launch: Launch) -> str | None:
             return f"is not a GitHub workflow, so takes no {what}"
         if asked and fixed and not _same(what, asked, fixed):
             return f"has the {what} {fixed}"
+    if not may_have(repo := launch.repo_on(target), launch.remotes):
+        return f"is in {repo}, which is not a remote of the repository that the task's files are from"
     if target.starts_worker:
         return None if launch.command or target.run else "needs a command, after `--` or as its `run`"
     if launch.command or launch.acp:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from admission.targets import Target
 from remote_child.protocol.states import State
 from remote_child.views import Kind
 
@@ -31,9 +32,13 @@ class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workflow: str | None = None
     ref: str | None = None
     clone: str | None = None  # the repository of `folder`, for a target that names none
+    remotes: tuple[str, ...] | None = None  # the only repositories that its workspace may go to
     site: dict[str, str] = {}  # the spawner's variables that say which GitHub is meant
 
     failures: int = 0
+
+    def repo_on(self, target: Target) -> str | None:
+        return (target.repo or self.repo or self.clone) if target.kind == "github" else None
 
 
 class WorkflowRun(Struct, kw_only=True, omit_defaults=True):

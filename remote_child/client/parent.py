@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, cast
 
+from msgspec.structs import replace
+
 from remote_child import views
 from remote_child.client import tasks
 from remote_child.client.channel import Channel
@@ -68,7 +70,7 @@ class BaseParent(ABC):
             views.ChildInfo,
             key,
             task=await describe_task(self.channel, task, what),
-            wish=to.wish,
+            wish=replace(to.wish, remotes=workspace.remotes) if workspace else to.wish,
             environment=environment(self.channel),
         )
         return Child(self.channel, info)

@@ -82,7 +82,7 @@ def take(
         _pack(repository, unpushed, trees, body)
     if files[SNAPSHOT].stat().st_size > limit:
         raise _too_large(limit, "Push the branch first")
-    if needs and not local and _write_spare(repository, needs, scratch / SPARE):
+    if needs and not local and write_spare(repository, needs, scratch / SPARE):
         files[SPARE] = scratch / SPARE
 
     unsent = sorted({*others} - {*new})
@@ -121,7 +121,7 @@ def _pack(repository: Repository, commits: Sequence[str], trees: Sequence[str], 
     repository.run("pack-objects", *options, feed=terminated(commits, "\n") + objects, into=into)
 
 
-def _write_spare(repository: Repository, needs: Sequence[str], path: Path) -> bool:
+def write_spare(repository: Repository, needs: Sequence[str], path: Path) -> bool:
     """Pack the pushed commits too, if they are small. Only a job that cannot fetch them asks for this."""
     trees = [_tree_of(need) for need in needs]
     # This fails in a partial clone that lacks some of the files, and then there is no spare.

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 from datetime import UTC, datetime
 
 from admission import views
@@ -26,6 +27,16 @@ on:
       invitation:
       marker:
 """
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Mona", "-c", "user.email=mona@example.com"]
+    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
+
+
+def clone(folder):
+    git(folder, "init", "-b", "main")
+    git(folder, "commit", "--allow-empty", "-m", "Start")
 
 
 def target(name, **keys):

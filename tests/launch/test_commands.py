@@ -11,18 +11,9 @@ import subprocess
 import pytest
 
 from tests.laptop import BIN, eventually
+from tests.launch.rig import clone, git
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=Mona", "-c", "user.email=mona@example.com"]
-    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
-
-
-def clone(folder):
-    git(folder, "init", "-b", "main")
-    git(folder, "commit", "--allow-empty", "-m", "Start")
 
 
 def test_a_plain_spawn_in_a_clone_becomes_a_github_job_with_the_callers_login(laptop, github):

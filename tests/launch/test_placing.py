@@ -10,7 +10,7 @@ from admission.store.placement import Launch
 from admission.testing.standin import Fault
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Brief
-from tests.launch.rig import REPO, refusal, target
+from tests.launch.rig import REPO, clone, git, refusal, target
 
 FLEET = (
     target("eu", zone="eu", capacity=1)
@@ -194,3 +194,23 @@ async def test_launching_reads_no_more_of_a_long_queue_than_of_a_short_one(rig):
         await service.service.store.read(steps)
         counts.append(await service.service.store.read(steps))
     assert 0 < counts[1] == counts[0]
+
+
+@pytest.mark.parametrize(
+    "origin", ["git@github.com:Octo-Org/Widgets.git", "https://x:y@github.com/octo-org/widgets/"]
+)
+async def test_files_go_to_no_repository_that_is_not_their_remote(rig, tmp_path, origin):
+    service = await rig(target("theirs", repo="octo-org/other") + target("ours", capacity=1))
+    (tree := tmp_path / "tree").mkdir()
+    clone(tree)
+    to = await service.parent.destination()
+    assert not (await service.parent.snapshot(tree, to=to)).inputs
+
+    git(tree, "remote", "add", "origin", origin)
+    sent = await service.parent.snapshot(tree, to=to)
+    first, _ = [await service.parent.spawn("Fix it", to=to, workspace=sent) for _ in range(2)]
+    assert sent.inputs and await service.states() == ["invited", "queued"]
+    assert workflows(service) == ["ours"]
+    await service.complete()
+    with pytest.raises(RemoteChildError, match="octo-org/other, which is not a remote"):
+        await first.retry(on="theirs")

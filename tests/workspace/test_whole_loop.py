@@ -1,17 +1,13 @@
 """The real commands, a real service and real workers. GitHub is a stand-in."""
 
-import asyncio
 import os
 import pty
 import sys
-from functools import partial
 
 import psutil
 import pytest
 
 from admission import RemoteChildError
-from admission.workspace import send
-from remote_child.chunks import measure
 from tests.laptop import BIN, eventually
 from tests.workspace.repos import bookkeeping, commit, contents, edit, git, write
 
@@ -174,17 +170,3 @@ async def test_no_patch_is_told_apart_from_no_changes(user, project):
             await broken.diff()
         with pytest.raises(RemoteChildError, match="not in a git repository"):
             await plain.apply(folder=outside)
-
-
-@pytest.mark.parametrize(
-    "address", ["git@github.com:Octo-Org/Widgets.git", "https://x:y@github.com/octo-org/widgets/"]
-)
-async def test_nothing_goes_to_a_repository_that_is_not_a_remote(project, address):
-    async def sent_to(repo):
-        return await send(
-            partial(asyncio.to_thread, measure), project.root, untracked=False, local=False, repo=repo
-        )
-
-    git(project.root, "remote", "set-url", "origin", address)
-    assert (await sent_to("octo-org/widgets")).inputs
-    assert not (await sent_to("octo-org/other")).inputs
