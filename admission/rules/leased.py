@@ -78,10 +78,10 @@ def perform(tx: Tx, id: str, arrival: Arrival, refused: RemoteChildError | None 
     result: Result | None = recorded(attempt, frame)
     if result is None:
         try:
-            if refused:
-                raise refused
             check_authority(child, attempt, arrival)
             _check_order(attempt, frame)
+            if refused:
+                raise refused  # last, since "try again" is no answer to a frame that can never succeed
         except RemoteChildError as error:
             # A heartbeat that crosses the worker's own report is no offence.
             crossed = attempt.report and isinstance(frame.body, frames.Heartbeat)

@@ -41,6 +41,14 @@ async def test_a_repeat_does_not_use_up_the_message_rate(world):
     accepted(await worker.send(Message("Two")))
 
 
+async def test_a_frame_that_can_never_succeed_is_not_told_to_try_again(world):
+    worker = await world.running()
+    for _ in range(5):
+        refused(await worker.send(Message("Two"), number=2), Code.SEQUENCE_GAP)
+    await worker.report()
+    refused(await worker.send(Message("One")), Code.FENCED)
+
+
 async def test_a_gap_in_one_stream_holds_up_no_other(world):
     worker = await world.running()
     refused(await worker.send(Message("Two"), number=2), Code.SEQUENCE_GAP)

@@ -23,7 +23,7 @@ from worker_sdk import MemoryTransport, admit
 
 def refused(reply, code):
     assert isinstance(reply.body, Refusal), reply
-    assert reply.body.code == code
+    assert reply.body.code == code, reply
     return reply.body
 
 
@@ -36,7 +36,7 @@ def accepted(reply):
 def raises(code, pattern=None):
     with pytest.raises(RemoteChildError, match=pattern) as caught:
         yield caught
-    assert caught.value.code == code
+    assert caught.value.code == code, caught.value
 
 
 class _Clock(ManualClock):
