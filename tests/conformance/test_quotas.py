@@ -44,8 +44,8 @@ async def test_a_deeply_nested_or_broken_frame_is_refused(world):
 async def test_a_flood_of_frames_slows_only_its_sender_and_spares_even_its_heartbeat(world):
     await world.restart(frame_rate=10, refusal_rows=6)
     flooder, quiet = await world.running("job"), await world.running()
-    flood = await asyncio.gather(*(flooder.send(Artifact("empty", Blob.of(b""))) for _ in range(30)))
-    assert codes(flood).count(Code.RATE_LIMITED) >= 19
+    flood = [await flooder.send(Artifact("empty", Blob.of(b""))) for _ in range(30)]
+    assert codes(flood).count(Code.RATE_LIMITED) >= 20
     accepted(await flooder.poll())
     assert codes(await asyncio.gather(*(flooder.poll() for _ in range(30)))).count(Code.RATE_LIMITED) >= 20
     assert len(await world.audit("job", "limit", "refused")) <= 6
