@@ -35,7 +35,7 @@ def mint() -> str:
 def create(tx: Tx, text: str, parent: str, targets: tuple[str, ...], may_invite: bool) -> Credential:
     family.check_name(parent)
     # Whoever can steer a child on the service's host can run commands there.
-    if parent == "default" or (tx.get(Parent, parent) and all(each.parent != parent for each in listed(tx))):
+    if parent == "default" or (tx.get(Parent, parent) and not is_remote(tx, parent)):
         raise RemoteChildError(
             Code.NAME_TAKEN,
             f"The parent {parent!r} is the service's own user, whose children may run on this host. "
@@ -58,6 +58,10 @@ def create(tx: Tx, text: str, parent: str, targets: tuple[str, ...], may_invite:
 def listed(tx: Tx) -> list[Credential]:
     found = tx.select(Credential, "id > ? AND id < ?", _PREFIX, f"{_PREFIX}~")
     return sorted(found, key=lambda credential: credential.created_at)
+
+
+def is_remote(tx: Tx, parent: str) -> bool:
+    return any(each.parent == parent for each in listed(tx))
 
 
 def revoke(tx: Tx, name: str) -> list[Credential]:

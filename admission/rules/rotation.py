@@ -6,7 +6,7 @@ pair goes into new invitations, and the old one keeps working until it is retire
 
 import secrets
 
-from admission.rules import audit, family
+from admission.rules import audit
 from admission.store import SERVICE, Tx
 from admission.store.records import Child, Invitation, Part, Record
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -99,10 +99,10 @@ def retire(tx: Tx, force: bool) -> None:
 def dependants(tx: Tx, old: Pair) -> int:
     """How many unfinished children were invited with this pair or an earlier one."""
     until = (old.replaced_at or 0) + NOTICED_WITHIN
-    invited = (
-        child.invitation_id for child in tx.select(Child, family.UNFINISHED) if child.stage == "active"
-    )
-    return sum(tx.need(Invitation, id).minted_at <= until for id in invited if id)
+    active = tx.select(Child, "stage = 'active'")
+    invitations = [(Invitation, child.invitation_id) for child in active if child.invitation_id]
+    tx.preload(*invitations)
+    return sum(tx.need(*each).minted_at <= until for each in invitations)
 
 
 def _new_pair(tx: Tx, signing: bytes | None = None) -> Pair:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import resource
 import secrets
 import signal
 import socket
@@ -32,6 +31,7 @@ from admission.server.worker_app import worker_app
 from admission.service import Service, open_service
 from admission.service.route import FRAMES_PATH
 from admission.store import Store
+from remote_child.open_files import allow_many_connections
 from remote_child.protocol.errors import Code, RemoteChildError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def serve(home: Home, on_ready: Callable[[Service], None], *, background: bool =
     daemon.prepare(home)
     if not config.database:
         daemon.check_local_disk(home.path)
-    _allow_many_connections()
+    allow_many_connections()
     with _alone(home):
         uvloop.run(_run(home, config, build, on_ready, background))
 
@@ -169,11 +169,3 @@ def _alone(home: Home) -> Iterator[None]:
                 "Use it, or run `remote-child shutdown` first.",
             )
         yield
-
-
-def _allow_many_connections() -> None:
-    """Each live child holds one open."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

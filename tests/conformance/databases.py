@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from admission.rules import audit
 from admission.store import SERVICE
 from remote_child.protocol.errors import RemoteChildError
+from tests.team.database import Postgres
 
 
 class Sqlite:
@@ -39,4 +40,4 @@ class Sqlite:
         store._writer.execute("PRAGMA max_page_count = 1000000")
 
 
-DATABASES = {"sqlite": Sqlite}
+DATABASES = {"sqlite": Sqlite, "postgres": Postgres}
