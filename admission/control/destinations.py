@@ -11,7 +11,7 @@ from admission.control.context import Context
 from admission.github import WORKFLOW
 from admission.github.login import variable
 from admission.github.remotes import find_repo, parse_repo
-from admission.rules import placing
+from admission.rules import credentials, placing
 from admission.rules.describe import when
 from admission.rules.family import Caller
 from admission.store import Tx
@@ -88,7 +88,14 @@ async def _launch(context: Context, wish: Wish, environment: Environment, last: 
     fit = placing.candidates(dispatcher.targets, launch).values()
     if launch.parallel is None and not all(target.capacity for target in fit):
         launch = replace(launch, parallel=PARALLEL)
-    if context.service.config.database and any(target.kind == "local" for target in fit):
+    local = any(target.kind == "local" for target in fit)
+    if local and await context.service.store.read(credentials.is_remote, caller.parent):
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            f"{caller.parent!r} is a parent on another machine, who could steer this child on our host. "
+            "Spawn it as another parent.",
+        )
+    if local and context.service.config.database:
         launch = replace(launch, node=dispatcher.node)
     unnamed = any(target.kind == "github" and not (target.repo or launch.repo) for target in fit)
     if unnamed and wish.folder and not launch.clone:

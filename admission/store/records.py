@@ -26,16 +26,6 @@ class Record(Part, kw_only=True):
     id: str
 
 
-class Keys(Record, kw_only=True):
-    table = "singletons"
-
-    signing: bytes
-    sealing: list[bytes]  # the first goes into new invitations
-
-    def __repr__(self) -> str:
-        return "Keys()"
-
-
 class Allowance(Part, kw_only=True):
     """How many refusals have been audited in the present hour."""
 

@@ -147,6 +147,11 @@ def test_nothing_that_leads_to_the_host_can_be_granted(node):
         assert says in node.run("credential", "create", *arguments, status=1).stderr
 
 
+def test_not_even_the_operator_can_give_it_a_child_on_the_host(node):
+    grant(node, "away")
+    assert b"another machine" in node.run("--parent", "away", "spawn", "x", "--on", "here", status=1).stderr
+
+
 async def test_a_credential_goes_only_to_a_trusted_address(node, tmp_path):
     write_certificate(tmp_path)
     usual = {"url": node.control_url, "credential": grant(node, "careful"), "ca": node.ca}
