@@ -21,6 +21,7 @@ from admission.store import EVERYONE
 from admission.store.placement import Launch, WorkflowRun
 from admission.targets import Target
 from admission.verifiers import github_workload
+from admission.verifiers.issuers import github_issuer
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import MINUTE
 from remote_child.text import one_line
@@ -56,7 +57,7 @@ class Workflows:
             github.need_token()
             return await self._plans.get(
                 (github.login, repo, file, ref, target.environment, target.issuer),
-                lambda: self._look_up(github, target, repo.name, file, ref),
+                lambda: self._look_up(github, target, repo, file, ref),
             )
 
     async def start(self, chore: Chore, plan: Plan, invited: views.Invited) -> None:
@@ -140,10 +141,10 @@ class Workflows:
         else:
             await self._store.write(root, launching.cancelled, chore, run, asked=asked, over=over)
 
-    async def _look_up(self, github: GitHub, target: Target, name: str, file: str, ref: str | None) -> Plan:
-        repo = await github.repository(name)
+    async def _look_up(self, github: GitHub, target: Target, named: Repo, file: str, ref: str | None) -> Plan:
+        repo, issuers = await github.repository(named.name), self._service.config.issuers
         workload = github_workload(
-            self._service.config.issuers,
+            issuers,
             repo=repo.full_name,
             repo_id=repo.id,
             owner_id=repo.owner.id,
@@ -151,7 +152,7 @@ class Workflows:
             ref=await github.full_ref(repo.full_name, ref) if ref else f"refs/heads/{repo.default_branch}",
             run="pending",
             environment=target.environment,
-            issuer=target.issuer,
+            issuer=target.issuer or github_issuer(issuers, named.host),
         )
         file = (workload.workflow or file).rpartition("/")[2]
         if (workflow := await github.workflow(repo.full_name, file)) is None:

@@ -23,6 +23,7 @@ class Issuer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 
 DEFAULT_ISSUERS = (Issuer("github", "https://token.actions.githubusercontent.com"),)
+_DEFAULT = (DEFAULT_ISSUERS[0].kind, DEFAULT_ISSUERS[0].url)
 
 # Only to word advice: (kind, a part of the URL that gives it away, the hosted service's URL).
 _SIGNS = (
@@ -68,10 +69,27 @@ def find_issuer(issuers: Sequence[Issuer], wanted: str) -> Issuer:
     found = [issuer for issuer in issuers if _bare(wanted) in (issuer.kind, _bare(issuer.url))]
     if len(found) > 1:
         urls = ", ".join(issuer.iss for issuer in found)
-        raise invalid(f"Several {wanted} issuers are configured ({urls}). Choose one with --issuer URL.")
+        raise invalid(
+            f"Several {wanted} issuers are configured ({urls}). Choose with --issuer or a target's `issuer`."
+        )
     if not found:
-        raise invalid(f"The issuer {wanted!r:.200} is not configured. {_how_to_add(wanted[:200])}")
+        replaced = ", since any [[issuers]] entry replaces the default" if wanted in _DEFAULT else ""
+        raise invalid(f"The issuer {wanted!r:.200} is not configured{replaced}. {_how_to_add(wanted[:200])}")
     return found[0]
+
+
+def github_issuer(issuers: Sequence[Issuer], host: str) -> str:
+    """What to ask `find_issuer` for, for the jobs of the GitHub at `host`."""
+    if host == "github.com":
+        usual = DEFAULT_ISSUERS[0].url
+    else:
+        tenant = host.endswith(".ghe.com")
+        usual = f"https://token.actions.{host}" if tenant else f"https://{host}/_services/token"
+    own = [each.iss for each in issuers if each.kind == "github" and f"{each.iss}/".startswith(f"{usual}/")]
+    if len(own) == 1:
+        return own[0]
+    # The default issuer would refuse this host's jobs, and only once they had started.
+    return usual if tuple(issuers) == DEFAULT_ISSUERS else "github"
 
 
 def _bare(url: str) -> str:

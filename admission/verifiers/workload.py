@@ -26,17 +26,9 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     workflow: str | None = None  # its path, in whatever the repository is called when the job runs
 
     def pinned(self, run_id: int) -> Self:
-        return replace(self, claims=self.claims | {self._run_claim(): str(run_id)}, pending=False)
-
-    def unpinned(self) -> Self:
-        """The same workflow, waiting to be pinned to a new run."""
-        claims = {name: value for name, value in self.claims.items() if name != self._run_claim()}
-        return replace(self, claims=claims, pending=True)
-
-    def _run_claim(self) -> str:
-        if claim := PRESETS[self.kind].run:
-            return claim
-        raise invalid(f"Tokens from {self.issuer} have no run id. Leave --run-id out.")
+        if not (claim := PRESETS[self.kind].run):
+            raise invalid(f"Tokens from {self.issuer} have no run id. Leave --run-id out.")
+        return replace(self, claims=self.claims | {claim: str(run_id)}, pending=False)
 
 
 class Verified(Struct, frozen=True):

@@ -110,7 +110,6 @@ async def test_a_matching_job_waits_for_the_pin_and_another_does_not(github, doo
     assert await door.admit(pinned, job.token(AUDIENCE))
     with refused(Code.CLAIM_MISMATCH, claim="run_id"):
         await door.admit(pinned, github.job().token(AUDIENCE))
-    assert pinned.unpinned() == pending
 
 
 async def test_any_run_admits_a_run_made_later(github, door, job):

@@ -8,6 +8,7 @@ import pytest
 
 from admission.testing import StandInIssuer
 from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers, oidc_workload
+from admission.verifiers.issuers import find_issuer, github_issuer
 from admission.verifiers.presets import PRESETS
 from remote_child.protocol.errors import Code
 from remote_child.protocol.invitation import PLAIN_AUDIENCE
@@ -169,3 +170,17 @@ def test_any_other_issuer_url_is_refused_whatever_the_environment_says(monkeypat
     with explained(Code.INVALID, "url") as caught:
         check_issuers([Issuer("github", url)])
     assert "hunter2" not in caught.value.message
+
+
+def test_each_github_is_matched_with_its_own_issuer():
+    own = {
+        "github.com": "https://token.actions.githubusercontent.com/acme",
+        "acme.ghe.com": "https://token.actions.acme.ghe.com",
+        "git.example.com": "https://git.example.com/_services/token",
+    }
+    issuers = [Issuer("github", url) for url in own.values()]
+    assert {host: github_issuer(issuers, host) for host in own} == own
+    with explained(Code.INVALID, own["git.example.com"]):
+        find_issuer(DEFAULT_ISSUERS, github_issuer(DEFAULT_ISSUERS, "git.example.com"))
+    with explained(Code.INVALID, "replaces the default"):
+        find_issuer(others := [Issuer("gitlab", "https://gitlab.com")], github_issuer(others, "github.com"))
