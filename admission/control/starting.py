@@ -7,22 +7,23 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from admission import views
-from admission.control import destinations
+from admission.control import destinations, spares
 from admission.control.context import Context, Json
 from admission.control.destinations import Environment
 from admission.github.login import api_url
 from admission.github.remotes import parse_repo
 from admission.rules import describe, family, inviting, launching, lifecycle, orders, placing, queries
 from admission.rules.family import Caller
-from admission.rules.inviting import Task
+from admission.rules.inviting import Minted, Task
+from admission.rules.once import Key, once
 from admission.store import EVERYONE, Tx
 from admission.store.placement import Launch
 from admission.store.records import Child
 from admission.verifiers import Workload, github_workload, oidc_workload
 from admission.views import Wish
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.states import ENDED, State
-from remote_child.protocol.values import Count, Label
+from remote_child.protocol.states import ENDED, State, Trigger
+from remote_child.protocol.values import Blob, Count, Label
 
 
 class GitHubJob(Struct, tag="github", forbid_unknown_fields=True):
@@ -59,9 +60,7 @@ async def invite(
     environment: Environment = (),
 ) -> views.Invited:
     workload, route = await _workload(context, job, environment), context.service.route
-    minted = await context.write(
-        inviting.invite, task, workload, nearby=not route.public, ticket=ticket, ttl=ttl
-    )
+    minted = await context.write(_invite, context.key, task, workload, not route.public, ticket, ttl)
     return context.service.keyring.invitation(minted, route.address)
 
 
@@ -88,10 +87,13 @@ async def retry(
         if workload is None:
             raise RemoteChildError(Code.INVALID, "Only a job that was invited by hand takes a run id.")
         workload = workload.pinned(run_id)
+    fit = placing.candidates(context.dispatcher.targets, launch) if launch else {}
+    leaves = any(target.kind != "local" for target in fit.values())
+    spare = await spares.pack(context, found, launch.folder) if leaves and launch and launch.folder else None
     child = msgspec.json.decode(
-        await context.write_once(_retry, name, launch, found.state in ENDED), type=views.ChildInfo
+        await context.write_once(_retry, name, launch, spare, found.state in ENDED), type=views.ChildInfo
     )
-    for target in placing.candidates(context.dispatcher.targets, launch) if launch else ():
+    for target in fit:
         if await context.service.store.read(placing.trouble, target):
             await context.service.store.write(EVERYONE, placing.rouse, target)
     route = context.service.route
@@ -132,11 +134,41 @@ async def _next_launch(
     return await destinations.checked(context, wish, environment, last)
 
 
-def _retry(tx: Tx, caller: Caller, name: str, launch: Launch | None, ended: bool) -> views.ChildInfo:
+def _invite(
+    tx: Tx,
+    caller: Caller,
+    key: Key | None,
+    task: Task,
+    workload: Workload | None,
+    nearby: bool,
+    ticket: str | None,
+    ttl: float | None,
+) -> Minted:
+    """An invitation is never stored, so a repeated call gets a new one for the same task in its place."""
+    first: list[Minted] = []
+
+    def create(tx: Tx) -> str:
+        first.append(inviting.invite(tx, caller, task, workload, nearby=nearby, ticket=ticket, ttl=ttl))
+        return first[0].record.child
+
+    id = msgspec.json.decode(once(tx, caller, key, create), type=str)
+    if first:
+        return first[0]
+    lifecycle.move(tx, child := tx.need(Child, id), Trigger.RELAUNCH)
+    minted = inviting.mint(tx, child, str(caller), workload, nearby=nearby, ticket=ticket, ttl=ttl)
+    lifecycle.save(tx, child)
+    return minted
+
+
+def _retry(
+    tx: Tx, caller: Caller, name: str, launch: Launch | None, spare: Blob | None, ended: bool
+) -> views.ChildInfo:
     child = family.directed(tx, caller, name)
     if child.state in ENDED and not ended:
         raise _just_ended(child)
     orders.retry(tx, caller, name, launch)
+    if spare:
+        spares.give(tx, caller, child, spare)
     launching.retire(child)
     lifecycle.save(tx, child)
     return describe.child_info(tx, child)

@@ -8,6 +8,7 @@ import pytest
 from admission.rules import launching
 from admission.testing.standin import HANG, Fault
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.views import Invited
 from tests.launch.rig import FILE, REPO, refusal, story
 
 PLAIN = "on:\n  workflow_dispatch:\n    inputs:\n      invitation:\n"
@@ -336,3 +337,12 @@ async def test_invite_looks_up_the_ids(rig):
     invited = await service.parent.invite("x", repo=REPO, workflow=run.workflow, ref="main", run_id=run.id)
     assert await refusal(service.worker(invited, run.job(repository_id=23))) == Code.CLAIM_MISMATCH
     assert await refusal(service.worker(invited, run.job())) is None
+
+
+async def test_an_invite_whose_answer_was_lost_is_replaced_for_the_same_task(rig):
+    service = await rig()
+    call = {"task": {"brief": {"task": "x"}, "name": "once"}, "job": {"type": "proof"}}
+    lost, kept = [await service.parent.channel.call("invite", Invited, "key", **call) for _ in range(2)]
+    assert await service.states() == ["invited"]
+    assert await refusal(service.worker(lost)) == Code.INVITATION_REVOKED
+    assert await refusal(service.worker(kept)) is None
