@@ -15,9 +15,6 @@ from admission.views import Destination
 from remote_child.client.parent import Where
 from remote_child.protocol.units import format_duration
 
-# `spawn Fix the flaky test` must not start four jobs.
-_MID_SENTENCE = {"the", "an", "this", "my", "all", "to", "in", "on", "of", "for", "from", "with", "and"}
-
 
 class _WithCommand(click.Command):
     """Keeps what follows `--` apart from the task, so that neither can be taken for the other."""
@@ -109,8 +106,12 @@ async def _read(parent: Parent, texts: tuple[str, ...], files: tuple[IO[bytes], 
         raise click.UsageError("Give a task: as TASK, with --file, or as - for standard input.")
     if texts.count("-") + [file.name for file in files].count("-") > 1:
         raise click.UsageError("Standard input holds one task. Give - once.")
-    if len(texts) > 1 and _MID_SENTENCE.intersection(texts):
-        raise click.UsageError("Each TASK is a task of its own, and these read as one. Put it in quotes.")
+    # `spawn Fix flaky test` must not start three jobs, nor a command that lacks its `--` a second one.
+    if len(texts) > 1 and (word := next((t for t in texts if t.isascii() and t.isalpha()), None)):
+        raise click.UsageError(
+            f"The word {word!r:.40} would be a task of its own. "
+            "Put a task in quotes and a command after --, or spawn a one-word task by itself."
+        )
     tasks = [await read_task(parent, sys.stdin.buffer) if text == "-" else text for text in texts]
     for file in files:
         with file:

@@ -43,7 +43,8 @@ class Dispatcher:
     def __init__(self, service: Service, http: "httpx.AsyncClient | None" = None) -> None:
         """`http` carries the calls to GitHub."""
         self.targets = Targets(service.config.targets, service.config.default_target)
-        self.shells, self.reach = Shells(), Reach(service)
+        # A signature that is never shown is a secret that lasts as long as the service key.
+        self.shells, self.reach = Shells(service.keyring.signing.sign(b"shells")), Reach(service)
         self.clones = Recent[str | None](service.clock, 1)
         self._service, self._store, self._clock, self._http = service, service.store, service.clock, http
         self._tasks: set[asyncio.Task[None]] = set()
@@ -172,7 +173,7 @@ class Dispatcher:
     async def plan(self, target: Target, launch: Launch, *, fresh: bool = False) -> Plan:
         if target.kind == "github":
             return await self.workflows.plan(target, launch, fresh=fresh)
-        return self.processes.plan(target)
+        return self.processes.plan(target, launch)
 
     async def _start(self, chore: Chore, minted: Minted, target: Target, plan: Plan) -> None:
         route = self._service.route

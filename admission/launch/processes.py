@@ -26,6 +26,7 @@ from admission.store import EVERYONE
 from admission.store.placement import Launch, Process
 from admission.targets import WORKER, Target
 from admission.verifiers import oidc_workload
+from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import KIB
 from remote_child.text import one_line
 
@@ -46,7 +47,14 @@ class Processes:
             background,
         )
 
-    def plan(self, target: Target) -> Plan:
+    def plan(self, target: Target, launch: Launch) -> Plan:
+        if target.kind == "local" and self._shells.lost(launch.shell):
+            # With another shell's variables it could use the wrong account, or the wrong programs.
+            raise RemoteChildError(
+                Code.LAUNCH_FAILED,
+                "The service was restarted from another shell, and no longer has the environment of this "
+                "spawn. `remote-child retry` starts it with yours.",
+            )
         issuers = self._service.config.issuers
         workload = (
             oidc_workload(issuers, issuer=target.issuer, claims=target.claims) if target.issuer else None

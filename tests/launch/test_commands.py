@@ -33,7 +33,10 @@ def test_a_plain_spawn_in_a_clone_becomes_a_github_job_with_the_callers_login(la
 def test_several_tasks_are_spawned_at_once_and_held_to_the_limit(laptop, github):
     (laptop.work / "third.md").write_bytes("\ufeffThe third\r\n".encode())
     where = ["--repo", "octo-org/widgets", "--parallel", 2, "--name", "batch"]
-    for mistake, says in (["Fix", "the", "test"], b"in quotes"), (["One task", " "], b"Task 2 of 2 is empty"):
+    for mistake, says in (
+        (["Fix", "flaky", "test"], b"in quotes"),
+        (["One task", " "], b"Task 2 of 2 is empty"),
+    ):
         assert says in laptop.run("spawn", *mistake, *where, status=2).stderr
     spawned = laptop.json("spawn", "The first", "-", "-f", "third.md", *where, input=b"The second")
     assert [(each["name"], each["title"]) for each in spawned] == [
@@ -108,3 +111,37 @@ def test_a_child_over_ssh_is_killed_and_retried_elsewhere_with_its_ids_and_check
     assert laptop.run("logs", "mover").stdout == b"half done: it's $HOME\n"
     assert (second["child_id"], second["session_id"]) == (first["child_id"], first["session_id"])
     assert (second["attempt"], second["runtime"]) == (2, "local")
+
+
+def test_a_local_child_moves_to_a_machine_without_its_commit(laptop, tmp_path):
+    (laptop.work / "notes").write_text("never pushed\n")
+    git(laptop.work, "init", "-b", "main")
+    git(laptop.work, "add", "notes")
+    git(laptop.work, "commit", "-m", "Start")
+    # Another machine, as far as the worker can tell: the clone is not there.
+    launch = ["sh", "-c", f"mv {laptop.work}/.git {tmp_path}/away; exec {{worker}}"]
+    laptop.configure(f'[targets.box]\nkind = "command"\nlaunch = {json.dumps(launch)}\n')
+    laptop.run(
+        "spawn", "Go", "--name", "mover", "--on", "local", "--", "sh", "-c", "cat notes; echo more >>notes"
+    )
+    laptop.run("wait", "mover")
+    laptop.run("retry", "mover", "--on", "box")
+    laptop.run("wait", "mover")
+    assert laptop.run("logs", "mover").stdout == b"never pushed\nmore\n"
+
+
+def test_after_a_restart_a_local_task_never_runs_with_the_variables_of_another_shell(laptop):
+    agent = "until test -e go; do sleep 0.05; done; echo $ACCOUNT"
+    how = ["--on", "local", "--parallel", 1, "--", "sh", "-c", agent]
+    staging, production = {"ACCOUNT": "staging"}, {"ACCOUNT": "production"}
+    laptop.run("spawn", "It runs", "It waits", "--name", "same", *how, env=staging | {"OLDPWD": "/"})
+    laptop.run("spawn", "It waits", "--name", "other", *how, env=production)
+    eventually(lambda: laptop.json("show", "same-1")["state"] == "running")
+    laptop.run("shutdown")
+    (laptop.work / "go").touch()
+    laptop.run("wait", "same-2", env=staging)
+    laptop.run("wait", "other", status=1)
+    assert "another shell" in laptop.json("show", "other")["detail"]
+    laptop.run("retry", "other", env=production)
+    logs = [laptop.run("logs", "-f", name).stdout for name in ("same-2", "other")]
+    assert logs == [b"staging\n", b"production\n"]
