@@ -31,12 +31,15 @@ async def each_chunk(blob: Blob, move: Callable[[int], Awaitable[object]]) -> No
         for index in indexes:
             await move(index)
 
+    # Not a TaskGroup, which can swallow a cancellation that comes while one of its tasks is failing.
+    lanes = [asyncio.create_task(lane()) for _ in blob.chunks[:IN_FLIGHT]]
     try:
-        async with asyncio.TaskGroup() as lanes:
-            for _ in blob.chunks[:IN_FLIGHT]:
-                lanes.create_task(lane())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        for finished in asyncio.as_completed(lanes):
+            await finished
+    finally:
+        for each in lanes:
+            each.cancel()
+        await asyncio.gather(*lanes, return_exceptions=True)
 
 
 async def download(blob: Blob, get: Callable[[int], Awaitable[bytes]], path: Path) -> None:
