@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -111,6 +112,7 @@ def _start(home: Home) -> Running:
         return running
     if said:
         raise RemoteChildError(*msgspec.json.decode(said, type=tuple[str, str]))
+    import_module("admission.server.run")  # if a library is missing, this names it
     raise RemoteChildError(Code.SERVICE_UNAVAILABLE, f"The service did not start. See {home.log}.")
 
 

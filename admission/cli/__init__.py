@@ -85,6 +85,11 @@ def main() -> None:
         sys.exit(130)
     except RemoteChildError as error:
         sys.exit(f"Error: {one_line(error.message)}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"Error: This command needs {error.name}, which is not installed, as on a runner that has only "
+            "the worker. Install remote-child with its dependencies."
+        )
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         sys.exit(f"Error: {one_line(where + str(error.strerror or error))}.")
