@@ -84,7 +84,7 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except RemoteChildError as error:
-        sys.exit(f"Error: {one_line(error.message)}")
+        sys.exit(f"Error: {one_line(f'{error.message} ({error.code})')}")
     except ModuleNotFoundError as error:
         sys.exit(
             f"Error: This command needs {error.name}, which is not installed, as on a runner that has only "

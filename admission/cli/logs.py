@@ -14,7 +14,7 @@ from remote_child.text import inert
 @click.command()
 @click.argument("name")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the attempt ends.")
-@click.option("--attempt", type=click.IntRange(1), metavar="N", help="[default: the latest]")
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Which attempt. [default: the latest]")
 @json_option
 @as_parent
 async def logs(parent: Parent, name: str, follow: bool, attempt: int | None, as_json: bool) -> None:

@@ -11,7 +11,7 @@ from admission.cli.display import local_time, outcome
 from admission.parent import Child, Parent
 
 _STATUS = {
-    "queued": "It is queued, and its worker does not have it yet",
+    "queued": "Its worker does not have it yet",
     "delivered": "Its worker has it, and nothing has read it yet",
     "applied": "It was read",
     "dead": "It was not seen to be read",

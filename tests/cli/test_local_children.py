@@ -106,7 +106,9 @@ def test_parents_see_only_their_own_and_a_child_is_never_the_default_parent(lapt
     spawn(laptop, "mine", "remote-child list", "--parent", "a")
     laptop.run("--parent", "a", "wait", "mine", status=1)
     assert b"This process is a child" in laptop.run("logs", "mine", env={"REMOTE_CHILD_PARENT": "a"}).stdout
-    assert b"has no child 'mine'" in laptop.run("stop", "mine", status=1).stderr
+    refusal = laptop.run("stop", "mine", status=1).stderr
+    assert b"has no child 'mine'" in refusal
+    assert refusal.endswith(b" (not_found)\n")
     assert laptop.json("list") == []
     laptop.run("--parent", "a", "parent", "replace")
     assert laptop.json("list", "--parent", "a") == []
