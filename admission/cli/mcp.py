@@ -8,7 +8,7 @@ import click
 
 from admission.cli.common import note
 from admission.cli.task_options import task_options
-from admission.parent.tasks import TaskOptions
+from remote_child.client.tasks import TaskOptions
 from remote_child.protocol.errors import Code, RemoteChildError
 
 
