@@ -8,7 +8,7 @@ from admission.mcp import pages, wording
 from admission.mcp.news import News
 from admission.mcp.wording import lines, quoted
 from admission.parent import Child, Parent
-from admission.workspace import Work
+from remote_child.client.patches import Work
 from remote_child.text import one_line
 
 _ROWS = 30

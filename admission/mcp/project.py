@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from admission.parent.channel import names_remote_service
-from admission.parent.tasks import TaskOptions
+from remote_child.client.tasks import TaskOptions
 from remote_child.git.repository import Repository
 from remote_child.protocol.errors import Code, RemoteChildError
 
