@@ -65,6 +65,8 @@ def _option(option: click.Option, context: click.Context) -> tuple[str, str]:
     text = re.sub(r"\[default: (.*)\]", r"Default: \1.", option.help or "").replace(
         "[default]", "The default."
     )
+    if option.show_default:
+        text += f" Default: {option.default}."
     again = " Repeatable." if option.multiple and "Repeat" not in text else ""
     return f"`{option.get_help_record(context)[0]}`", (text + again).replace("*", r"\*")
 
@@ -106,7 +108,7 @@ def fixed_limits() -> Lines:
         ("Lease gain", format_duration(limits.LEASE_GAIN)),
         ("Inline task", format_size(limits.INLINE_TASK)),
         ("Chunk", format_size(limits.CHUNK)),
-        ("Request", format_size(limits.LARGEST_FRAME)),
+        ("Sealed request", format_size(limits.LARGEST_FRAME)),
     ]
     return table(("Limit", "Value", "Meaning"), rows)
 
