@@ -25,7 +25,7 @@ async def targets(parent: Parent, as_json: bool) -> None:
     for target in found:
         if target.problem:
             again = f" It is tried again in {until(target.resting_until)}." if target.resting_until else ""
-            note(f"{target.name}: {one_line(target.problem)}{again}")
+            note(f"{target.name}: {one_line(target.problem).rstrip('.')}.{again}")
 
 
 def _row(target: TargetInfo) -> list[str]:

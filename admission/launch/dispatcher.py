@@ -24,6 +24,7 @@ from admission.store.records import Child
 from admission.store.signals import LAUNCHES
 from admission.targets import Target, Targets
 from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import MINUTE
 
 if TYPE_CHECKING:
     import httpx
@@ -46,6 +47,7 @@ class Dispatcher:
         # A signature that is never shown is a secret that lasts as long as the service key.
         self.shells, self.reach = Shells(service.keyring.signing.sign(b"shells")), Reach(service)
         self.clones = Recent[str | None](service.clock, 1)
+        self._flaws = Recent[str | None](service.clock, MINUTE)
         self._service, self._store, self._clock, self._http = service, service.store, service.clock, http
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining: dict[str, bool] = {}  # each lane being served, and whether to go over it again
@@ -138,10 +140,7 @@ class Dispatcher:
         except RemoteChildError as error:
             await self._store.write(child.root, launching.give_up, child, None, Failure(error.message))
             return True
-        name, why = await self._store.read(placing.choose, child, fit, {})
-        if name and fit[name].kind != "local" and (problem := await self.reach.problem()):
-            barred = {each: f"could not reach us ({problem})" for each in fit if fit[each].kind != "local"}
-            name, why = await self._store.read(placing.choose, child, fit, barred)
+        name, why = await self._choose(child, launch, fit)
         if name is None:
             if why != child.detail:
                 await self._store.write(child.root, placing.hold, child.id, why)
@@ -150,9 +149,7 @@ class Dispatcher:
         try:
             plan = await self.plan(target, launch)
         except RemoteChildError as error:
-            from admission.launch.workflows import failure_of
-
-            await self._store.write(EVERYONE, launching.give_up, child, name, failure_of(error))
+            await self._store.write(EVERYONE, launching.give_up, child, name, _failure(error))
             return True
         # Capacity and back-off are shared between parents.
         failing = await self._store.read(placing.trouble, name)
@@ -169,6 +166,32 @@ class Dispatcher:
         if placed:
             await self._claimed(self._start(*placed, target, plan))
         return True
+
+    async def _choose(self, child: Child, launch: Launch, fit: dict[str, Target]) -> placing.Choice:
+        """A target that cannot work is passed over, unless it is the last, which ends the task with why."""
+        barred: dict[str, str] = {}
+        while True:
+            choice = await self._store.read(placing.choose, child, fit, barred)
+            if (name := choice.target) is None or fit[name].kind == "local":
+                return choice
+            if problem := await self.reach.problem():
+                barred = {
+                    each: f"could not reach us ({problem})" for each in fit if fit[each].kind != "local"
+                }
+            elif len(barred) < len(fit) - 1 and (flaw := await self._flaw(name, fit[name], launch)):
+                barred[name] = f"cannot take it ({flaw.rstrip('.')})"
+            else:
+                return choice
+
+    async def _flaw(self, name: str, target: Target, launch: Launch) -> str | None:
+        async def find() -> str | None:
+            try:
+                await self.plan(target, launch)
+            except RemoteChildError as error:
+                return None if _failure(error).passing else error.message
+            return None
+
+        return await self._flaws.get((name, launch.lane, launch.shell), find)
 
     async def plan(self, target: Target, launch: Launch, *, fresh: bool = False) -> Plan:
         if target.kind == "github":
@@ -214,6 +237,12 @@ class Dispatcher:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             _log(error)
+
+
+def _failure(error: RemoteChildError) -> Failure:
+    from admission.launch.workflows import failure_of
+
+    return failure_of(error)
 
 
 async def _logged(work: Coroutine[None, None, T]) -> T | None:

@@ -214,8 +214,8 @@ def repo_of(target: Target, launch: Launch) -> Repo:
     if not (repo := launch.repo_on(target)):
         raise RemoteChildError(
             Code.INVALID,
-            "This folder is not a clone of a GitHub repository. "
-            "Name one with --repo OWNER/REPO, or another target with --on.",
+            "The task's folder is not a clone of a GitHub repository. "
+            "Spawn it with --repo OWNER/REPO, or name another target with --on.",
         )
     return parse_repo(repo, launch.site)
 

@@ -214,3 +214,14 @@ async def test_files_go_to_no_repository_that_is_not_their_remote(rig, tmp_path,
     await service.complete()
     with pytest.raises(RemoteChildError, match="octo-org/other, which is not a remote"):
         await first.retry(on="theirs")
+
+
+async def test_a_target_that_cannot_work_is_passed_over_for_one_that_can(rig):
+    service = await rig(target("broken", workflow="missing.yml") + target("sound", capacity=1))
+    await service.spawn("first")
+    second = await service.spawn("second")
+    await service.elapse(5)
+    assert await service.states() == ["invited", "queued"]
+    assert "has no workflow missing.yml" in (await second.show()).detail
+    await service.complete()
+    assert workflows(service) == ["sound", "sound"]
