@@ -48,8 +48,8 @@ class _WithCommand(click.Command):
     metavar="N",
     help=f"Run this many at once, and queue the rest. [default: the targets' capacity, or {PARALLEL}]",
 )
-@click.option("--repo", metavar="OWNER/REPO", help="[default: this clone's]")
-@click.option("--workflow", metavar="FILE", help=f"[default: {WORKFLOW}]")
+@click.option("--repo", metavar="OWNER/REPO", help="The repository to run in. [default: this clone's]")
+@click.option("--workflow", metavar="FILE", help=f"The workflow to dispatch. [default: {WORKFLOW}]")
 @click.option("--ref", metavar="REF", help="The workflow's branch or tag. [default: the default branch]")
 @click.option("--acp", is_flag=True, help="COMMAND is an ACP agent.")
 @click.option("--untracked", is_flag=True, help="Send untracked files too, but not ignored ones.")
