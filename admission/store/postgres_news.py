@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import os
 import secrets
+import socket
 from collections.abc import Collection
+from contextlib import suppress
 
 import psycopg
 
@@ -15,7 +18,6 @@ from remote_child.rates import backoff
 log = logging.getLogger(__name__)
 
 _TOPICS_AT_ONCE = 25  # of the longest sort, in a payload of 8,000 bytes
-_CHECK_EVERY = 5
 
 
 class News:
@@ -26,7 +28,7 @@ class News:
         self._listening: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._connection = await self._connect()
+        await self._connect()
         self._listening = asyncio.create_task(self._listen())
 
     async def stop(self) -> None:
@@ -49,41 +51,50 @@ class News:
             payload = "\n".join([self._node, *ordered[first : first + _TOPICS_AT_ONCE]])
             connection.execute("SELECT pg_notify(?, ?)", (SCHEMA, payload))
 
-    async def _connect(self) -> psycopg.AsyncConnection[tuple[bool]]:
-        connection = await psycopg.AsyncConnection[tuple[bool]].connect(**self._address.options)
+    async def _connect(self) -> None:
+        self._connection = await psycopg.AsyncConnection[tuple[bool]].connect(**self._address.options)
         try:
             # A node that vanishes must not keep its seat, or hold back the queue of notifications.
-            await connection.execute(f"SET idle_session_timeout = '{4 * _CHECK_EVERY}s'; LISTEN {SCHEMA}")
-            self._seated = not self._seat or await (await connection.execute(self._seat)).fetchone() == (
-                True,
-            )
+            await self._ask(f"SET idle_session_timeout = '{2 * PATIENCE}s'; LISTEN {SCHEMA}")
+            self._seated = not self._seat or await (await self._ask(self._seat)).fetchone() == (True,)
         except BaseException:
-            await connection.close()
+            await self._connection.close()
             raise
-        return connection
 
     async def _listen(self) -> None:
         while True:
             try:
                 await self._relay()
-            except (psycopg.Error, TimeoutError) as error:
+            except psycopg.Error as error:
                 log.warning("Lost the database's notifications: %s.", self._address.explain(error))
             await self._connection.close()
             for pause in backoff(0.05, 1):
-                try:
-                    async with asyncio.timeout(PATIENCE):
-                        self._connection = await self._connect()
+                with suppress(psycopg.Error):
+                    await self._connect()
                     break
-                except (psycopg.Error, TimeoutError):
-                    await asyncio.sleep(pause)
+                await asyncio.sleep(pause)
             log.info("The database's notifications are back.")
             self._signals.wake_all()  # anything may have been missed
 
     async def _relay(self) -> None:
         while True:
-            async for notice in self._connection.notifies(timeout=_CHECK_EVERY):
+            async for notice in self._connection.notifies(timeout=PATIENCE / 2):
                 node, *topics = notice.payload.split("\n")
                 if node != self._node:  # ours were woken at the commit
                     self._signals.wake(topics)
-            async with asyncio.timeout(PATIENCE):
-                await self._connection.execute("SELECT")
+            await self._ask("SELECT")
+
+    async def _ask(self, sql: str) -> psycopg.AsyncCursor[tuple[bool]]:
+        # Cancelling would be slower: psycopg then waits for the silent server to confirm it.
+        deadline = asyncio.get_running_loop().call_later(PATIENCE, self._hang_up)
+        try:
+            return await self._connection.execute(sql)
+        finally:
+            deadline.cancel()
+
+    def _hang_up(self) -> None:
+        with (
+            suppress(OSError, psycopg.Error),
+            socket.socket(fileno=os.dup(self._connection.fileno())) as line,
+        ):
+            line.shutdown(socket.SHUT_RDWR)

@@ -35,10 +35,14 @@ def free_port():
 
 
 def programs():
-    """Their folder. Debian keeps it off PATH."""
+    """Their folder. Debian keeps it off PATH, and under root it must be open to the user they run as."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    initdb = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *map(str, debian)]))
-    return initdb and Path(initdb).resolve().parent
+    for folder in *os.get_exec_path(), *debian:
+        if initdb := shutil.which("initdb", path=folder):
+            found = Path(initdb).resolve()
+            if os.getuid() or all(each.stat().st_mode & 0o001 for each in found.parents):
+                return found.parent
+    return None
 
 
 class PostgresServer:

@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
+import psutil
 import pytest
 
 from admission.config import Config
 from admission.rules import audit
-from admission.store import EVERYONE, SERVICE, Tx
+from admission.store import EVERYONE, SERVICE, Tx, postgres_news
 from admission.store.postgres_wire import Connection
 from admission.store.records import Memo
 from admission.testing.memory import MemoryService
@@ -169,13 +170,23 @@ async def test_an_outage_says_try_again_loses_nothing_and_mends_itself(postgres,
     assert "The database failed" in caplog.text and PASSWORD not in caplog.text
 
 
-async def test_a_server_that_goes_silent_is_given_up_on(postgres, connect):
+async def test_connections_that_go_silent_are_given_up_and_replaced(postgres, connect, monkeypatch):
     store = await connect()
     await store.read(Tx.get, Memo, "x")
-    store._pool._idle[-1].patience = 0.1
-    with raises(Code.STORE_UNAVAILABLE):
-        await store.run("read", lambda each: each.execute("SELECT true FROM pg_sleep(1)").fetchall())
-    assert await store.read(Tx.get, Memo, "x") is None
+    store._pool._idle[-1].patience = 0.2
+    monkeypatch.setattr(postgres_news, "PATIENCE", 1)
+    await store.join(alone=False)
+    ours = postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'remote-child'")
+    frozen = [each for each in postgres.processes() if (each.pid,) in ours]
+    with store.signals.listen("anything") as woken, ExitStack() as thaw:
+        for backend in frozen:
+            with suppress(psutil.NoSuchProcess):
+                backend.suspend()
+                thaw.callback(backend.resume)
+        with raises(Code.STORE_UNAVAILABLE):
+            await store.read(Tx.get, Memo, "x")
+        assert await store.read(Tx.get, Memo, "x") is None
+        await woken.wait()
 
 
 async def test_an_admission_takes_five_round_trips(postgres, tmp_path, monkeypatch):
