@@ -126,11 +126,12 @@ class Board:
         except RemoteChildError as error:
             if error.code != Code.NOT_FOUND:
                 raise
-            return await self._load()  # one has been deleted since, or is a replaced parent's
+            return await self._load()  # one has been deleted since
         for ref in deleted & self._rows.keys():
             self._remove(ref)
         for child in children:
-            self._put(child, touched=True)
+            if child.health != "orphaned" or child.ref in self._rows:  # else a replaced parent's
+                self._put(child, touched=True)
         self._trim()
         self._cursor = events[-1].cursor if events else cursor
         if self._clock.steady() >= self._sweep_at:

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { element, fill, sentence } from "./dom.js";
-import { counted, size } from "./words.js";
+import { counted, size, typed } from "./words.js";
 
 export function diff(panel, signal) {
   let drawnFor;
@@ -10,7 +10,7 @@ export function diff(panel, signal) {
     const version = JSON.stringify([child.state, child.attempts.map((attempt) => attempt.checkpoints)]);
     if (version === drawnFor) return;
     try {
-      fill(panel, patch(await call("diff", { name: child.ref }, { signal })));
+      fill(panel, patch(child, await call("diff", { name: child.ref }, { signal })));
       drawnFor = version;
     } catch (error) {
       signal.throwIfAborted();
@@ -19,11 +19,11 @@ export function diff(panel, signal) {
   };
 }
 
-function patch(work) {
+function patch({ parent, name }, work) {
   const files = work.patch.split(/^(?=diff --git )(?<![\r\u2028\u2029])/m).filter(Boolean).map(parse);
   const notes = [
     work.partial && `Partial work: a checkpoint of attempt ${work.attempt}.`,
-    work.unshown > 0 && `${size(work.unshown)} more is not shown. \`remote-child diff ${work.name}\` prints it all.`,
+    work.unshown > 0 && `${size(work.unshown)} more is not shown. ${typed(parent, "diff", name)} has it.`,
     ...work.left_out,
   ];
   const total = (kind) => files.reduce((sum, file) => sum + file[kind], 0);
@@ -32,7 +32,7 @@ function patch(work) {
       "p.note",
       counted(files.length, "file"),
       tally({ added: total("added"), removed: total("removed") }),
-      files.length > 0 && sentence(`Take it with \`remote-child apply ${work.name}\``),
+      files.length > 0 && sentence(`Take it with ${typed(parent, "apply", name)}`),
     ),
     notes.filter(Boolean).map((note) => element("p.note", { "data-tone": "warn" }, sentence(note))),
     files.map((file) =>

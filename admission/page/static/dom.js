@@ -65,7 +65,31 @@ export const facts = (named) =>
     .filter(([, value]) => nodes([value]).length)
     .map(([name, value]) => element("div", element("dt", name), element("dd", value)));
 
-export const atEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+/** Keeps a box scrolled to its end, as it fills or shrinks, unless the reader has scrolled up. */
+export class Pin {
+  held = true;
+  #top = 0;
+
+  constructor(box, signal) {
+    this.box = box;
+    const resized = new ResizeObserver(() => this.keep());
+    resized.observe(box);
+    signal.addEventListener("abort", () => resized.disconnect());
+    box.addEventListener("scroll", () => this.#scrolled(), { signal });
+  }
+
+  keep() {
+    if (!this.held) return;
+    this.box.scrollTop = this.box.scrollHeight;
+    this.#top = this.box.scrollTop;
+  }
+
+  #scrolled() {
+    const { scrollHeight, scrollTop, clientHeight } = this.box;
+    this.held = scrollHeight - scrollTop - clientHeight < 8 || (this.held && scrollTop >= this.#top);
+    this.#top = scrollTop;
+  }
+}
 
 let toastTimer;
 

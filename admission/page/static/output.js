@@ -1,7 +1,7 @@
 // The output tab. It follows the end, and holds still while the reader is elsewhere or selects text.
 
 import { call, pause, tolerate } from "./api.js";
-import { atEnd, element, fill, toast } from "./dom.js";
+import { Pin, element, fill, toast } from "./dom.js";
 import * as route from "./route.js";
 import { Scrollback, WINDOW } from "./scrollback.js";
 import { hasEnded, size } from "./words.js";
@@ -38,12 +38,12 @@ class Reader {
   constructor(panel, ref, attempt, signal) {
     Object.assign(this, { panel, ref, attempt, signal: AbortSignal.any([signal, this.stop.signal]) });
     panel.replaceChildren(this.#heading, this.#earlier, this.#text.node, this.#later, this.#ending, this.#latest);
+    this.pin = new Pin(panel, this.signal);
     panel.addEventListener("scroll", () => this.#drawControls(), { signal: this.signal });
     this.#follow();
   }
 
   update(attempt, attemptCount) {
-    const wasAtEnd = atEnd(this.panel);
     const { missing, cut, size: total } = (this.attempt = attempt).output;
     fill(this.#heading, attemptCount > 1 && `Attempt ${attempt.number} of ${attemptCount}`);
     fill(
@@ -53,13 +53,13 @@ class Reader {
       cut > 0 && `${size(cut)} was cut at the quota.`,
     );
     if (total > this.#text.end) this.#complete = false; // a late report can bring more
-    if (wasAtEnd) this.panel.scrollTop = this.panel.scrollHeight;
+    this.pin.keep();
   }
 
   get #following() {
     const selection = getSelection();
     const selecting = !selection.isCollapsed && this.panel.contains(selection.anchorNode);
-    return !this.#browsing && !selecting && !document.hidden && atEnd(this.panel);
+    return !this.#browsing && !selecting && !document.hidden && this.pin.held;
   }
 
   #read(offset, seconds = 0) {
@@ -113,6 +113,7 @@ class Reader {
     try {
       if (!way) return await this.#jumpToEnd();
       this.#browsing = true;
+      this.pin.held = false;
       const from = way < 0 ? Math.max(0, text.start - STEP) : text.end;
       const bytes = (await this.#read(from)) ?? new Uint8Array();
       if (turn !== this.#turn) return;
@@ -131,15 +132,15 @@ class Reader {
 
   #showEnd() {
     if (this.#text.end && !this.attempt.output.size) fill(this.#ending);
+    this.pin.held = true;
     this.#drawControls();
-    this.panel.scrollTop = this.panel.scrollHeight;
-    this.#latest.hidden = true;
+    this.pin.keep();
   }
 
   #drawControls() {
     fill(this.#earlier, `Show earlier (${size(this.#text.start)})`);
     this.#earlier.hidden = !this.#text.start;
     this.#later.hidden = !this.#browsing;
-    this.#latest.hidden = !this.#browsing && atEnd(this.panel);
+    this.#latest.hidden = !this.#browsing && this.pin.held;
   }
 }

@@ -1,8 +1,8 @@
 // The timeline tab: a child's audit, with the words that the audit itself does not keep.
 
 import { call } from "./api.js";
-import { atEnd, element, fill, sentence } from "./dom.js";
-import { clock, pairs, tone } from "./words.js";
+import { Pin, element, fill, sentence } from "./dom.js";
+import { clock, pairs, tone, typed } from "./words.js";
 
 const KEPT = 500;
 const MESSAGES_A_CALL = 200;
@@ -15,6 +15,7 @@ export function timeline(panel, signal) {
   const said = new Map(); // by the cursor of the event that each came with
   const note = element("p.note");
   const list = element("ol.timeline");
+  const pin = new Pin(panel, signal);
   panel.replaceChildren(note, list);
 
   return async (child, receipts) => {
@@ -36,10 +37,9 @@ export function timeline(panel, signal) {
     if (known === events.at(-1) && list.firstChild) return;
 
     const sent = new Map(receipts.map((receipt) => [receipt.number, receipt]));
-    const wasAtEnd = atEnd(panel);
-    fill(note, dropped && sentence(`Earlier events are in \`remote-child audit ${child.name}\`.`));
+    fill(note, dropped && sentence(`Earlier events are in ${typed(child.parent, "audit", child.name)}.`));
     fill(list, events.map((event) => line(event, said.get(event.cursor), sent.get(event.data.command))));
-    if (wasAtEnd) panel.scrollTop = panel.scrollHeight;
+    pin.keep();
   };
 }
 
@@ -49,7 +49,8 @@ function line(event, said, receipt) {
   if (kind === "receipt" && receipt) return null;
   const [label, colour] = heading(event);
   const text = said || (kind === "stop" ? null : receipt?.text) || data.operation;
-  const { command, item, request, operation, approved, invitation_id, sha256, ...rest } = data;
+  // The rest is shown as it is. These are ids, or have a better place.
+  const { command, item, request, operation, approved, invitation_id, sha256, claims, url, ...rest } = data;
   return element(
     "li",
     { "data-tone": colour },

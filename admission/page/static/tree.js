@@ -3,7 +3,7 @@
 import { arrange, byId, element, fill, sentence, set } from "./dom.js";
 import * as route from "./route.js";
 import { rows } from "./stream.js";
-import { hasEnded, place, since, standing, tone } from "./words.js";
+import { hasEnded, place, since, standing, tone, typed } from "./words.js";
 
 const SCOPES = {
   All: () => true,
@@ -18,7 +18,7 @@ const items = new WeakMap(); // by row, which the stream replaces when it change
 let scope = "All";
 let listed = [];
 let cursor; // the ref that the keys move from
-let older = false;
+let latest; // the last batch of the stream
 
 const scopeButtons = Object.keys(SCOPES).map((name) =>
   element("button", {
@@ -71,8 +71,8 @@ function itemOf(row) {
   return item;
 }
 
-export function draw(changes) {
-  older = changes?.older ?? older;
+export function draw(changes = latest) {
+  latest = changes;
   listed = flatten();
   for (const { row, open } of listed) set(itemOf(row), { "aria-expanded": open });
   arrange(tree, listed.map(({ row }) => itemOf(row)));
@@ -85,8 +85,8 @@ export function draw(changes) {
 }
 
 function note() {
-  if (!rows.size) return 'No children yet. Start one with `remote-child spawn "TASK"`.';
-  if (older) return "Children that ended earlier are in `remote-child list --all`.";
+  if (!rows.size) return `No children yet. Start one with ${typed(latest.parent, "spawn TASK")}.`;
+  if (latest.older) return `Children that ended earlier are in ${typed(latest.parent, "list --all")}.`;
   return listed.length ? "" : "No child matches.";
 }
 

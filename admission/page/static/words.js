@@ -24,6 +24,10 @@ export function standing(child) {
 
 export const place = (child) => child.target ?? child.runtime;
 
+/** A command to suggest, for `sentence`. */
+export const typed = (parent, ...words) =>
+  `\`remote-child ${parent === "default" ? "" : `--parent ${parent} `}${words.join(" ")}\``;
+
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(milliseconds) {

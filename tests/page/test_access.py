@@ -1,0 +1,81 @@
+"""Who gets in, and what they can then do."""
+
+import re
+
+import pytest
+
+from admission import control
+from admission.page import calls
+from admission.page.keys import LINK_LIFE
+
+
+def ticket_in(text):
+    return re.search(r"ticket=([\w-]+)", text)[1]
+
+
+async def enter(client, ticket):
+    return (await client.post("/api/enter", json=ticket)).status_code
+
+
+async def test_a_link_works_once_and_not_for_long(memory, keys, stranger):
+    first, second = ticket_in(keys.link()), ticket_in(keys.link())
+    assert [await enter(stranger, each) for each in (first, first, "", "guess")] == [200, 401, 401, 401]
+    memory.clock.step(LINK_LIFE + 1)
+    assert await enter(stranger, second) == 401
+
+
+async def test_the_opener_is_private_and_always_holds_an_unused_ticket(memory, keys, stranger):
+    assert (keys.opener.stat().st_mode | keys.opener.parent.stat().st_mode) & 0o077 == 0
+    used = ticket_in(keys.opener.read_text())
+    memory.clock.step(100 * LINK_LIFE)
+    assert [await enter(stranger, used), await enter(stranger, used)] == [200, 401]
+    assert await enter(stranger, ticket_in(keys.opener.read_text())) == 200
+
+
+async def test_nothing_is_told_or_done_without_the_credential(memory, keys, stranger):
+    await memory.running("flaky")
+    for given in b"", b"Bearer", b"Bearer null", b"Bearer \xff", f"Bearer {ticket_in(keys.link())}":
+        for call in "changes", "diff", *calls.READS, *calls.ORDERS:
+            answer = await stranger.post(
+                f"/api/{call}", json={"name": "flaky"}, headers={"Authorization": given}
+            )
+            assert (answer.status_code, "flaky" in answer.text) == (401, False)
+    assert (await memory.parent.child("flaky")).info.state == "running"
+
+
+async def test_even_the_credential_is_no_use_from_another_origin_or_name(memory, keys, guest):
+    await memory.running("flaky")
+    rebound = keys.url.replace("127.0.0.1", "127.0.0.1.example.com")
+    for headers in (
+        *({"Origin": origin} for origin in ("", "null", "http://127.0.0.1", keys.url + "0", rebound)),
+        {"Origin": rebound, "Host": rebound.removeprefix("http://")},
+    ):
+        assert (await guest.post("/api/stop", json={"name": "flaky"}, headers=headers)).status_code == 403
+    assert (await guest.get("/", headers={"Host": "example.com"})).status_code == 403
+    assert (await memory.parent.child("flaky")).info.state == "running"
+
+    forwarded = {"Origin": "http://localhost:9000", "Host": "localhost:9000"}
+    assert (await guest.post("/api/stop", json={"name": "flaky"}, headers=forwarded)).status_code == 200
+
+
+async def test_the_credential_cannot_start_anything_or_reach_any_other_call(guest):
+    others = {*control.READS, *control.WRITES, *control.PROCEDURES} - {*calls.READS, *calls.ORDERS}
+    assert others >= {"spawn", "invite", "retry", "follow_up", "delete", "put", "replace"}
+    for call in *others, "show/%2E%2E/spawn", "show%3F":
+        assert (await guest.post(f"/api/{call}", json={})).json()["code"] == "forbidden"
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"[]", b"\xff", b'{"after": -1}', b"[" * 10_000, b" " * 2**21], ids=len
+)
+async def test_a_malformed_call_is_refused_in_words(guest, body):
+    for call in "enter", "changes", "diff", "steer":
+        assert (await guest.post(f"/api/{call}", content=body)).json()["code"] in ("invalid", "too_large")
+
+
+async def test_only_the_pages_own_files_are_served_and_under_a_strict_policy(stranger):
+    policy = (await stranger.get("/")).headers["Content-Security-Policy"]
+    assert set(re.findall(r"-src ([^;]+)", policy)) == {"'none'", "'self'"}
+    assert "frame-ancestors 'none'" in policy
+    for path in "/%2E%2E/keys.py", "/open.html", "/api/changes":
+        assert (await stranger.get(path)).status_code == 404
