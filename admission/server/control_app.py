@@ -3,7 +3,6 @@
 import hmac
 import logging
 import os
-import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 Authenticate = Callable[[str, Request], Awaitable[Caller]]
 
 _LARGEST_CALL = 4 * MIB
-_HELD = 0.25
+_HELD = ("wait", "news", "output", "receipt")
 _STATUS: dict[str, int] = {
     Code.INVALID: 400,
     Code.UNAUTHORIZED: 401,
@@ -58,7 +57,7 @@ def control_app(control: Control, authenticate: Authenticate) -> Starlette:
     async def call(request: Request) -> Response:
         headers = request.headers
         try:
-            token, began = headers.get("authorization", "").removeprefix("Bearer "), time.monotonic()
+            token = headers.get("authorization", "").removeprefix("Bearer ")
             caller = await authenticate(token, request)
             caller = msgspec.structs.replace(caller, session_id=headers.get("parent-session"))
             if (body := await read_body(request.receive, _LARGEST_CALL)) is None:
@@ -66,7 +65,7 @@ def control_app(control: Control, authenticate: Authenticate) -> Starlette:
             result = await control.call(
                 caller, request.path_params["name"], body, headers.get("idempotency-key")
             )
-            if time.monotonic() - began > _HELD:
+            if request.path_params["name"] in _HELD:
                 await authenticate(token, request)  # it may have been revoked while the call waited
         except RemoteChildError as error:
             return refusal(error)
