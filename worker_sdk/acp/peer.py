@@ -113,7 +113,8 @@ async def _why_gone(process: asyncio.subprocess.Process, lines: _Lines) -> Failu
     if lines.overrun:
         return Failure("agent_failed", f"The agent sent a message of over {format_size(_LONGEST_MESSAGE)}.")
     with suppress(TimeoutError):
-        await asyncio.wait_for(_exit(process), 2)
+        async with asyncio.timeout(2):
+            await _exit(process)
     status = None if process.returncode is None else statuses.of_process(process.returncode)
     how = "closed its output" if status is None else f"exited with status {status}"
     return Failure(

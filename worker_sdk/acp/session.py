@@ -39,7 +39,8 @@ async def open_session(
 ) -> Session:
     async def call(method: str, params: Json) -> Any:
         try:
-            return await asyncio.wait_for(connection.send_request(method, params), _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                return await connection.send_request(method, params)
         except TimeoutError:
             raise Failure(
                 "agent_silent",

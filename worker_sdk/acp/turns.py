@@ -102,7 +102,8 @@ class Turns:
             asking = self._session.call(
                 "_session/steering", prompt=_blocks(steer.text), _meta=_ONLY_INTO_A_TURN
             )
-            outcome = dig(await asyncio.wait_for(asking, _STEER_SECONDS), "outcome")
+            async with asyncio.timeout(_STEER_SECONDS):
+                outcome = dig(await asking, "outcome")
         except (RequestError, TimeoutError):
             outcome = None
         if outcome == "injected" or injected not in self._injected:
