@@ -115,11 +115,11 @@ class RelayLink:
         assert isinstance(socket, _Socket)
         return socket
 
-    async def _read(self, socket: ClientConnection, intake: Intake) -> None:
+    async def _read(self, socket: "_Socket", intake: Intake) -> None:
         while True:
             match message := wire.decode_from_relay(await socket.recv(decode=False)):
                 case wire.Forward() if self._memory > _MEMORY:
-                    await socket.send(wire.encode(wire.Answer(message.id, None)))
+                    await socket.answer(message.id, None)
                 case wire.Forward():
                     # A request outlives its link, so that losing the link never interrupts a commit.
                     self._memory += _REQUEST_COST + len(message.request)
@@ -132,7 +132,7 @@ class RelayLink:
                 case wire.Parked():
                     intake.deliver(message)
 
-    async def _answer(self, socket: ClientConnection, forward: wire.Forward) -> None:
+    async def _answer(self, socket: "_Socket", forward: wire.Forward) -> None:
         reply = None
         try:
             reply = await self._exchange(forward.request)
@@ -143,7 +143,7 @@ class RelayLink:
         finally:
             self._memory -= _REQUEST_COST + len(forward.request)
         with suppress(ConnectionClosed):
-            await socket.send(wire.encode(wire.Answer(forward.id, reply)))
+            await socket.answer(forward.id, reply)
 
     async def _ping(self, socket: ClientConnection) -> None:
         while True:
@@ -198,9 +198,21 @@ class RelayLink:
 
 
 class _Socket(ClientConnection):
-    """Counts bytes, since one large message can take longer to arrive than a link may be silent."""
+    """Shows progress both ways, since one large message can take longer than a link may be silent."""
 
-    received = 0
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.received = 0
+        self._long_reply = asyncio.Lock()
+
+    async def answer(self, id: int, reply: bytes | None) -> None:
+        if reply is None or len(reply) <= wire.BULK:
+            return await self.send(wire.encode(wire.Answer(id, reply)))
+        *pieces, last = (reply[start : start + wire.BULK] for start in range(0, len(reply), wire.BULK))
+        async with self._long_reply:
+            for piece in pieces:
+                await self.send(wire.encode(wire.Piece(id, piece)))
+            return await self.send(wire.encode(wire.Answer(id, last)))
 
     def data_received(self, data: bytes) -> None:
         self.received += len(data)

@@ -16,9 +16,9 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from relay.budget import Budget
-from relay.links import BULK, Switchboard
+from relay.links import Switchboard
 from relay.lot import Lot
-from remote_child.protocol.channel import CHANNELS, LARGEST_BODY, LINK, TOKEN_VARIABLE
+from remote_child.protocol.channel import BULK, CHANNELS, LARGEST_BODY, LINK, TOKEN_VARIABLE
 from remote_child.protocol.deposit import PARK, read_deposit, receipt
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.keys import format_service_key, parse_service_keys

@@ -14,9 +14,6 @@ from relay.lot import Lot
 from remote_child.protocol import channel as wire
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.keys import format_service_key, verify
-from remote_child.protocol.units import KIB
-
-BULK = 32 * KIB
 
 log = logging.getLogger("relay")
 
@@ -31,7 +28,8 @@ class Link:
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[bytes | None]] = {}
         self._unsent = asyncio.PriorityQueue[tuple[bool, int, bytes]]()
-        self._pings = asyncio.Queue[wire.Ping](1)
+        self._pieces: dict[int, bytearray] = {}
+        self._pinged_at, self._pong_due = 0.0, asyncio.Event()
         self._collects = asyncio.Queue[wire.Collect](1)
         self._ending = asyncio.Queue[str]()
         self._heard = time.monotonic()
@@ -58,7 +56,7 @@ class Link:
         number = next(self._ids)
         answer = self._waiting[number] = asyncio.Future[bytes | None]()
         # Chunks queue here and not in the socket's buffer, so that a heartbeat can pass them.
-        self._unsent.put_nowait((len(request) >= BULK, number, request))
+        self._unsent.put_nowait((len(request) >= wire.BULK, number, request))
         try:
             return await answer
         finally:
@@ -81,14 +79,25 @@ class Link:
         # Nothing here waits on a send or on the disk, so neither can hold up an answer.
         while True:
             message = await self._receive()
-            with suppress(asyncio.QueueFull):
-                match message:
-                    case wire.Answer():
-                        self._settle(message.id, message.reply)
-                    case wire.Ping():
-                        self._pings.put_nowait(message)
-                    case wire.Collect():
+            match message:
+                case wire.Answer():
+                    start = self._pieces.pop(message.id, b"")
+                    self._settle(message.id, message.reply and b"".join([start, message.reply]))
+                case wire.Piece():
+                    self._gather(message)
+                    self._pong_due.set()
+                case wire.Ping():
+                    self._pinged_at = message.at
+                    self._pong_due.set()
+                case wire.Collect():
+                    with suppress(asyncio.QueueFull):
                         self._collects.put_nowait(message)
+
+    def _gather(self, piece: wire.Piece) -> None:
+        start = self._pieces.setdefault(piece.id, bytearray())
+        start += piece.data
+        if len(self._pieces) > 1 or len(start) > wire.LARGEST_BODY:
+            raise LinkEnded("it sent too long a reply")
 
     async def _write(self) -> None:
         while True:
@@ -98,8 +107,9 @@ class Link:
 
     async def _answer_pings(self) -> None:
         while True:
-            ping = await self._pings.get()
-            await self._send(wire.Pong(ping.at, self._lot.newest.get(self._channel, 0)))
+            await self._pong_due.wait()
+            self._pong_due.clear()
+            await self._send(wire.Pong(self._pinged_at, self._lot.newest.get(self._channel, 0)))
 
     async def _hand_over(self) -> None:
         while True:

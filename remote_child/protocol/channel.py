@@ -3,7 +3,8 @@
 relay                                   service
 Challenge  ─▶                       ◀─  Register     once, to open the link
 Forward    ─▶                       ◀─  Answer       a worker's request, and its reply
-Pong       ─▶  in answer to         ◀─  Ping
+                                    ◀─  Piece        the start of a long reply, which its Answer ends
+Pong       ─▶  in answer to         ◀─  Ping         or to a Piece, with the last Ping's time
 Parked     ─▶  in answer to         ◀─  Collect      one at a time
 """
 
@@ -26,6 +27,7 @@ LINK = "/link"
 
 LARGEST_BODY = LARGEST_FRAME + 8 * KIB  # room for the seal, and for a deposit's lease
 LARGEST_MESSAGE = LARGEST_BODY + 8 * KIB
+BULK = 32 * KIB  # smaller messages go first, and a larger reply goes in pieces
 
 PING_EVERY = 1.5
 DOUBT_AFTER = 4  # under the shortest grace less the shortest heartbeat
@@ -55,6 +57,13 @@ class Answer(_Message, frozen=True):
     reply: bytes | None  # None when the service has no sealed answer to give
 
 
+class Piece(_Message, frozen=True):
+    """A whole chunk can take a slow uplink longer than a link may be silent. One reply's go at a time."""
+
+    id: Count
+    data: bytes
+
+
 class Ping(_Message, frozen=True):
     at: float
 
@@ -78,7 +87,7 @@ class Parked(_Message, frozen=True):
 
 
 FromRelay = Challenge | Forward | Pong | Parked
-FromService = Register | Answer | Ping | Collect
+FromService = Register | Answer | Piece | Ping | Collect
 
 encode = msgspec.msgpack.Encoder().encode
 decode_from_relay = msgspec.msgpack.Decoder[FromRelay](FromRelay).decode

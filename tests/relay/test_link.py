@@ -77,6 +77,26 @@ async def test_only_a_fresh_signature_by_the_channels_key_registers(relay):
                 await answer_challenge(socket, forge)
 
 
+async def test_long_replies_that_are_ready_together_are_not_mixed(relay, echo):
+    requests = [b"hold" + bytes([number]) * 500_000 for number in range(8)]
+    async with linked(relay.url, echo.key, echo.exchange) as link:
+        replies = asyncio.gather(*map(link.post, requests))
+        await until(lambda: len(echo.seen) == len(requests))
+        echo.release.set()
+        assert await replies == [b"re:" + request for request in requests]
+
+
+@pytest.mark.parametrize("ids", [(1, 1), (1, 2)], ids=["too long", "two at once"])
+async def test_a_link_cannot_fill_the_relay_with_pieces(relay, echo, ids):
+    async with dial(relay, echo.key) as socket:
+        await answer_challenge(socket, lambda asked: echo.key.sign(wire.registration(asked, AUTHORIZATION)))
+        for id in ids:
+            await socket.send(wire.encode(wire.Piece(id, bytes(600_000))))
+        await socket.wait_closed()
+    lost = f"{format_service_key(echo.key.public)} lost its link from 127.0.0.1: it sent too long a reply"
+    await until(lambda: lost in relay.log)
+
+
 @pytest.mark.parametrize("message", ["text", b"\xc1", b"\x91" * 100_000], ids=["text", "invalid", "nested"])
 async def test_an_unreadable_message_ends_only_its_own_link(relay, echo, message):
     async with linked(relay.url, echo.key, echo.exchange) as link, dial(relay, echo.key) as socket:
@@ -129,17 +149,18 @@ async def test_a_proxy_that_cuts_idle_connections_never_finds_the_link_idle(rela
             assert path.connections == 2
 
 
-async def test_a_slow_link_is_doubted_but_kept(relay, echo):
-    async def small_reply(request):
-        return b"ok"
+@pytest.mark.parametrize(("down", "up"), [(10**6, 1), (1, 10**6)], ids=["down", "up"])
+async def test_a_slow_link_is_doubted_but_kept(relay, echo, down, up):
+    async def reply(request):
+        return bytes(up)
 
     async with (
         Path(relay.port).open() as path,
-        linked(path.url, echo.key, small_reply, clock=FastClock()) as link,
+        linked(path.url, echo.key, reply, clock=FastClock()) as link,
     ):
         link.address = relay.url + wire.channel_path(echo.key.public)
         path.pause = 0.04  # the frame takes longer than a link may be silent
-        assert await link.post(bytes(10**6)) == b"ok"
+        assert await link.post(bytes(down)) == bytes(up)
         await link.reaches()
         assert link.reach[:4] == [False, True, False, True]
         assert path.connections == 1
