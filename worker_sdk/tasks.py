@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_CLOSING_SECONDS = 1  # it takes a millisecond, unless a name lookup hangs
+
 
 async def first(*waits: Awaitable[object]) -> None:
     """Wait until one of these ends, cancel the others, and raise what any of them raised."""
@@ -51,8 +53,10 @@ class Background:
         return self._closing.is_set()
 
     def close(self) -> None:
-        """Cancel whatever still runs there, and let the thread end."""
+        """Cancel whatever still runs there, and give the thread a moment to end."""
         self.soon(self._closing.set)
+        # Closing its loop starts one more thread, which can crash an interpreter that has begun to exit.
+        self._thread.join(_CLOSING_SECONDS)
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
