@@ -17,6 +17,7 @@ from remote_child.protocol.replies import Chunk
 from remote_child.protocol.units import MIB, format_size
 from remote_child.protocol.values import ARTIFACT_NAME, Blob
 from worker_sdk.channel import Channel
+from worker_sdk.link import FRAME_TIMEOUT
 from worker_sdk.streams import Entry, OrderedStream
 
 
@@ -76,7 +77,9 @@ class Files:
 
     async def fetch(self, blob: Blob, path: Path) -> None:
         async def get(index: int) -> bytes:
-            result = (await self._channel.deliver(Get(blob, index))).body
+            # The chunks in flight share a laptop's uplink, and asking again would only add to its queue.
+            patience = FRAME_TIMEOUT * min(chunks.IN_FLIGHT, len(blob.chunks))
+            result = (await self._channel.deliver(Get(blob, index), timeout=patience)).body
             return result.data if isinstance(result, Chunk) else b""
 
         await chunks.download(blob, get, path)
