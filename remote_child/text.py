@@ -15,3 +15,11 @@ def one_line(text: str, width: int | None = None) -> str:
     """Inert text on one line, cut to `width` with an ellipsis."""
     line = inert(text[: width and width + 1]).replace("\n", "\\n").replace("\t", " ")
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def json_text(value: object, indent: int = 2) -> str:
+    import msgspec  # most of a worker's subcommands start without it
+
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    # JSON may leave C1 controls and direction marks raw, and a terminal would act on them.
+    return ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

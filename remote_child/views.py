@@ -61,6 +61,20 @@ class Attempt(Struct, frozen=True, kw_only=True):
     missing_frames: dict[str, int]  # by stream
 
 
+class Hop(Struct, frozen=True, kw_only=True):
+    name: str  # the child that held the request
+    at: datetime
+    why: Literal["passed", "unanswered"]
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    depth: int
+    targets: tuple[str, ...]
+    children: int
+    children_left: int | None  # these two are of a live attempt
+    cost_left_usd: float | None
+
+
 class Request(Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -72,6 +86,8 @@ class Request(Struct, frozen=True, kw_only=True):
     default: str | None
     asked_at: datetime
     deadline: datetime
+    held_by: str | None  # the child that is to settle it or pass it up. None: the root
+    path: list[Hop]  # those that have passed it up
     resolved_by: Literal["parent", "policy", "deadline", "end"] | None
     approved: bool | None
     answer: str | None
@@ -94,6 +110,7 @@ class ChildInfo(Struct, frozen=True, kw_only=True):
     invitation_id: str | None
     number: int
     depth: int
+    grant: Grant | None  # None: a leaf
     runtime: Literal["remote", "local"]
     title: str
     state: State
@@ -116,7 +133,7 @@ class ChildInfo(Struct, frozen=True, kw_only=True):
     exit_code: int | None
     summary: str | None
     usage: Usage | None
-    requests: list[Request]
+    requests: list[Request]  # the open ones: its own, then those from below that it has passed up
     unread: int
     last_refusal: Refusal | None
     attempts: list[Attempt]

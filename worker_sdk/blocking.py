@@ -1,9 +1,10 @@
 """The child's calls for programs with no event loop."""
 
 import asyncio
+import inspect
 import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import wraps
 from traceback import walk_stack
@@ -36,6 +37,38 @@ def _blocking(
     return call
 
 
+class _Blocking:
+    """A parent, its inbox or a handle on a child, whose calls block and whose streams are plain iterators."""
+
+    def __init__(self, inner: object, wait: Callable[[Coroutine[Any, Any, Any]], Any]) -> None:
+        self._inner, self._wait = inner, wait
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+        if inspect.ismethod(found):
+            return wraps(found)(lambda *args, **kwargs: self._convert(found(*args, **kwargs)))
+        return self._convert(found)
+
+    def _convert(self, value: Any) -> Any:
+        from remote_child.client import child, inbox
+
+        if inspect.iscoroutine(value):
+            value = self._wait(value)
+        if inspect.isasyncgen(value):
+            return self._each(value)
+        return _Blocking(value, self._wait) if isinstance(value, child.Child | inbox.Inbox) else value
+
+    def _each(self, stream: AsyncIterator[object]) -> Iterator[object]:
+        async def step() -> object:
+            return await anext(stream, None)
+
+        while (item := self._wait(step())) is not None:
+            yield item
+
+
 class BlockingChild(ChildBase):
     """`Child`, with calls that block.
 
@@ -62,6 +95,11 @@ class BlockingChild(ChildBase):
         self._body = threading.current_thread()
         self._armed = False
         self._restore_handler: Callable[[], object] = lambda: None
+
+    @property
+    def as_parent(self) -> Any:
+        """`Child.as_parent`, with calls that block."""
+        return _Blocking(self._child.as_parent, self._wait)
 
     def write(self, data: bytes | str) -> None:
         super().write(data)

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Artifact, Checkpoint
@@ -16,6 +16,10 @@ from worker_sdk.commands import Instruction, InstructionKind
 from worker_sdk.ending import Delivery, Result
 from worker_sdk.session import Session
 from worker_sdk.tasks import Background
+
+if TYPE_CHECKING:
+    from worker_sdk.delegation import AsParent
+    from worker_sdk.workspace import GitWorkspace
 
 T = TypeVar("T")
 Content = bytes | str | os.PathLike[str]
@@ -84,6 +88,15 @@ class ChildBase:
 
 class Child(ChildBase):
     """A call that sends returns once the parent has recorded it or, if it is away, once it is queued."""
+
+    workspace: "GitWorkspace | None" = None  # once one has been prepared
+
+    @cached_property
+    def as_parent(self) -> "AsParent":
+        """The calls of a parent, on this child's own children. Without `brief.grant`, each is refused."""
+        from worker_sdk.delegation import AsParent
+
+        return AsParent(self, self._session, self._call)
 
     async def send(self, text: str) -> None:
         """Put a message in the parent's inbox. Raises `inbox_full` if too many are unread."""

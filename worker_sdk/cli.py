@@ -1,6 +1,7 @@
 """`remote-child-worker`: its options, and the choice between a subcommand and a COMMAND."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import IO, NoReturn
@@ -11,12 +12,21 @@ from remote_child import __version__
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.text import one_line
 from worker_sdk.wrapper import statuses, subcommands
+from worker_sdk.wrapper.delegating import DELEGATING
 from worker_sdk.wrapper.subcommands import SUBCOMMANDS, Duration
 
 PROGRAM = "remote-child-worker"
 _LONGEST_FILE = 64 * 1024
-_EPILOG = "\b\nInside COMMAND, these subcommands speak for the child:\n" + "\n".join(
-    f"  {name:<11} {command.get_short_help_str(64)}" for name, command in SUBCOMMANDS.items()
+_AS_ROOT = re.compile(f"`remote-child (?={'|'.join(DELEGATING)})")
+_SECTIONS = {
+    "Inside COMMAND, these subcommands speak for the child:": SUBCOMMANDS,
+    "With a grant (--depth), these run children of its own:": DELEGATING,
+}
+_EPILOG = "\n\n".join(
+    "\n".join(
+        ["\b", title, *(f"  {name:<11} {each.get_short_help_str(64)}" for name, each in commands.items())]
+    )
+    for title, commands in _SECTIONS.items()
 )
 
 
@@ -97,13 +107,16 @@ def supervise(
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     args = list(sys.argv[1:] if args is None else args)
-    subcommand = SUBCOMMANDS.get(args[0]) if args else None
+    subcommand = (SUBCOMMANDS | DELEGATING).get(args[0]) if args else None
     try:
         if subcommand:
             subcommand.main(args[1:], f"{PROGRAM} {args[0]}")
         supervise.main(args, PROGRAM)
     except RemoteChildError as error:
-        click.echo(f"{PROGRAM}: {one_line(error.message)}", err=True)
+        # Advice that was worded for a root holds for a child's own children too.
+        ours = args and args[0] in DELEGATING
+        message = _AS_ROOT.sub(f"`{PROGRAM} ", error.message) if ours else error.message
+        click.echo(f"{PROGRAM}: {one_line(message)}", err=True)
         if subcommand:
             sys.exit(subcommands.TIMED_OUT if error.code == subcommands.UNANSWERED else subcommands.FAILED)
         sys.exit(statuses.before_gate(error.code))

@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from admission.cli.common import as_parent, json_option, json_text, say
+from admission.cli.common import as_parent, json_option, say
 from admission.cli.display import facts, local_time
 from admission.parent import Parent
-from remote_child.text import one_line
+from remote_child.text import json_text, one_line
 
 
 @click.command()

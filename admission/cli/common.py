@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import click
-import msgspec
 
 from admission.home import Home
 from admission.parent import Parent
@@ -15,7 +14,7 @@ from admission.parent.channel import LocalService, names_remote_service
 from admission.parent.parent import parent_name
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import parse_duration
-from remote_child.text import ACTIVE, inert
+from remote_child.text import inert, json_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[..., Coroutine[Any, Any, int | None]]
@@ -64,12 +63,6 @@ def as_parent(body: Body, *, loop: bool = False) -> Callable[..., int | None]:
 def as_parent_with_loop(body: Body) -> Callable[..., int | None]:
     """The same, for a command that moves files, which needs an event loop."""
     return as_parent(body, loop=True)
-
-
-def json_text(value: object, indent: int = 2) -> str:
-    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-    # JSON may leave C1 controls and direction marks raw, and a terminal would act on them.
-    return ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def print_json(value: object) -> None:

@@ -4,7 +4,8 @@ import shutil
 import sys
 import time
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 import click
@@ -73,9 +74,9 @@ def children_table(children: Sequence[views.ChildInfo], *, parents: bool = False
         header,
         [
             [child.parent] * parents
-            + [child.name, child.state, child.health, child.target or "-", str(child.attempt or "-")]
+            + [branch + child.name, child.state, child.health, child.target or "-", str(child.attempt or "-")]
             + [ago(child.created_at), _needs(child) or child.title]
-            for child in children
+            for branch, child in _as_tree(children)
         ],
     )
 
@@ -91,6 +92,12 @@ def question(request: views.Request) -> str:
         return f"permission for {one_line(request.subject)}"
     options = f" [{' | '.join(request.options)}]" if request.options else ""
     return one_line(request.subject + options)
+
+
+def route(request: views.Request) -> str:
+    """Where a request from further down has been, and who has it now."""
+    passed = f", passed up by {' and '.join(hop.name for hop in request.path)}" if request.path else ""
+    return passed + (f", held by {request.held_by}" if request.held_by else "")
 
 
 class Live:
@@ -109,8 +116,27 @@ class Live:
         self._drawn = len(lines)
 
 
+def _as_tree(children: Sequence[views.ChildInfo]) -> Iterator[tuple[str, views.ChildInfo]]:
+    """Each child after its parent, with the lines that lead to it. One whose parent is absent has none."""
+    present = {child.session_id for child in children}
+    below = defaultdict[str | None, list[views.ChildInfo]](list)
+    for child in children:
+        below[child.parent_session_id if child.parent_session_id in present else None].append(child)
+
+    def branches(parent: views.ChildInfo, stem: str) -> Iterator[tuple[str, views.ChildInfo]]:
+        own = below[parent.session_id] if parent.session_id else []
+        for child in own:
+            yield stem + ("└─ " if child is own[-1] else "├─ "), child
+            yield from branches(child, stem + ("   " if child is own[-1] else "│  "))
+
+    for top in below[None]:
+        yield "", top
+        yield from branches(top, "")
+
+
 def _needs(child: views.ChildInfo) -> str | None:
-    return f"asks {child.requests[0].id}: {question(child.requests[0])}" if child.requests else None
+    own = next((request for request in child.requests if request.child_id == child.child_id), None)
+    return f"asks {own.id}: {question(own)}" if own else None
 
 
 def _width(text: str) -> int:

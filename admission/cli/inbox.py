@@ -4,7 +4,7 @@ import click
 
 from admission import views
 from admission.cli.common import as_parent, json_option, note, print_json, report, say, typed
-from admission.cli.display import ago, question, until
+from admission.cli.display import ago, question, route, until
 from admission.parent import Parent
 from remote_child.text import one_line
 
@@ -92,7 +92,7 @@ async def answer(parent: Parent, id: str, text: str, as_json: bool) -> None:
 def _describe(item: views.InboxItem) -> str:
     """Never cut short, because a person decides on it. Indented, so that it cannot pass for another item."""
     what = (
-        f"{item.request.kind}, {until(item.request.deadline)} left"
+        f"{item.request.kind}, {until(item.request.deadline)} left{route(item.request)}"
         if item.request
         else item.state or item.kind
     )

@@ -6,7 +6,7 @@ import click
 
 from admission import views
 from admission.cli.common import as_parent, json_option, print_json
-from admission.cli.display import ago, coloured, facts, local_time, outcome, question, until
+from admission.cli.display import ago, coloured, facts, local_time, outcome, question, route, until
 from admission.parent import Parent
 from remote_child.protocol.units import format_size
 from remote_child.text import inert, one_line
@@ -42,6 +42,10 @@ def _standing(info: views.ChildInfo) -> Lines:
     yield "task", info.title
     yield "child", info.child_id and f"{info.child_id}, attempt {info.attempt}, epoch {info.epoch}"
     yield "runs on", one_line(facts({"runtime": info.runtime, **(info.placement or {})}))
+    if grant := info.grant:
+        left = "" if grant.children_left is None else f"{grant.children_left} of "
+        cost = "" if grant.cost_left_usd is None else f", ${max(0, grant.cost_left_usd):.2f} left"
+        yield "may spawn", f"{left}{grant.children} on {', '.join(grant.targets)}, {grant.depth} deep{cost}"
     if info.expires_at:
         yield "invitation", f"{info.invitation_id}, for another {until(info.expires_at)}"
     if info.last_heartbeat_at and info.lease_until:
@@ -93,7 +97,10 @@ def _talk(info: views.ChildInfo, receipts: list[views.Receipt]) -> Lines:
             receipt.kind.replace("_", "-"),
             f"{receipt.status}{why}: {one_line(receipt.text, 70)}".removesuffix(": "),
         )
+    own = [request for request in info.requests if request.child_id == info.child_id]
     for request in info.requests:
-        yield "asks", f"{request.id}, with {until(request.deadline)} left: {question(request)}"
-    if unread := info.unread - len(info.requests):
+        label, asker = ("asks", "") if request in own else ("passed up", f" from {request.name}")
+        left = f"with {until(request.deadline)} left{route(request)}"
+        yield label, f"{request.id}{asker}, {left}: {question(request)}"
+    if unread := info.unread - len(own):
         yield "inbox", f"{unread} unread"

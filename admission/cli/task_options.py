@@ -7,7 +7,7 @@ import click
 from admission.cli.common import DURATION, F
 from admission.parent import Parent
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.limits import Limits
+from remote_child.protocol.limits import DEEPEST_GRANT, LARGEST_GRANT, Limits
 
 _OPTIONS = (
     click.option("--name", metavar="NAME", help="What to call the child. [default: child-N]"),
@@ -23,6 +23,21 @@ _OPTIONS = (
         type=click.FloatRange(0, 1e12),
         metavar="USD",
         help="Stop an attempt that reports having spent more.",
+    ),
+    click.option(
+        "--depth",
+        type=click.IntRange(0, DEEPEST_GRANT),
+        metavar="N",
+        help="Let it have N levels of children. --max-cost then covers them all. [default: 0]",
+    ),
+    click.option(
+        "--max-children",
+        type=click.IntRange(1, LARGEST_GRANT),
+        metavar="N",
+        help="How many it may begin in all, retries included. [default: 10]",
+    ),
+    click.option(
+        "--grant-on", metavar="TARGET", multiple=True, help="Where they may run. [default: where it may]"
     ),
 )
 

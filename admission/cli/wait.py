@@ -26,10 +26,12 @@ async def wait(
 ) -> int:
     """Wait for children to end, or to ask something.
 
-    With no NAME, waits for all that are unfinished. The exit status is 0 if they completed,
+    With no NAME, waits for all of your own that are unfinished. The exit status is 0 if they completed,
     1 if one ended otherwise, 3 if one has a request open, and 124 at the timeout.
     """
-    refs = list(names) or [child.ref for child in await parent.children(only="unfinished")]
+    refs = list(names) or [
+        child.ref for child in await parent.children(only="unfinished") if child.depth == 1
+    ]
     if not refs:
         note("No child is unfinished.")
     if sys.stdout.isatty() and not as_json:
@@ -67,7 +69,8 @@ def _tell(child: views.ChildInfo) -> None:
     if child.ended and child.health != "healthy":
         note(f"  {child.evidence} Next: `{child.next_command}`")
     for request in child.requests:
-        say(f"  asks {request.id}: {question(request)}")
+        asker = "" if request.name == child.name else f"{request.name} "
+        say(f"  {asker}asks {request.id}: {question(request)}")
         verb = (
             f"approve {request.id}` or `deny" if request.kind == "permission" else f"answer {request.id} TEXT"
         )

@@ -7,12 +7,12 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_type_hints
 
 import msgspec
 
-from admission.control import files, operating, starting, status, watching
+from admission.control import delegating, files, operating, starting, status, watching
 from admission.control.context import Context, Json
 from admission.launch.dispatcher import Dispatcher
 from admission.rules import family, mail, orders, parents, queries
@@ -41,7 +41,7 @@ READS = _named(
 WRITES = _named(
     *(orders.steer, orders.stop, orders.revoke, orders.delete),
     *(mail.claim, mail.renew, mail.release, mail.acknowledge, mail.redeliver),
-    *(mail.approve, mail.deny, mail.answer),
+    *(mail.approve, mail.deny, mail.answer, mail.pass_up),
     *(parents.hello, parents.close, parents.replace),
 )
 # These need more than one transaction, or something outside it.
@@ -58,6 +58,7 @@ class Control:
     def __init__(self, service: Service) -> None:
         self.service = service
         self.dispatcher = Dispatcher(service)
+        service.operations.on_call = partial(delegating.answer, self.call)
 
     async def call(self, caller: Caller, name: str, body: bytes, key: str | None = None) -> bytes:
         """The result as `Json`, or as plain bytes where it is output or an artifact."""

@@ -9,6 +9,8 @@ from admission.rules.once import Key, once
 from admission.service import Service
 from admission.store import P, T, Tx
 
+_UNDER_A_LEASE = 20  # seconds: a worker waits little longer for the answer to a frame
+
 
 class Json(bytes):
     """A result that is already encoded. Plain bytes are sent as they are."""
@@ -35,3 +37,17 @@ class Context(NamedTuple):
     ) -> Json:
         """Write under the call's idempotency key. The result is stored, so it must hold no secret."""
         return Json(await self.write(once, self.key, lambda tx: rule(tx, self.caller, *args, **kwargs)))
+
+    async def watch(
+        self,
+        topic: str,
+        seconds: float,
+        enough: Callable[[T], object],
+        rule: Callable[Concatenate[Tx, Caller, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        if self.caller.delegate:
+            seconds = min(seconds, self.service.config.limits.heartbeat, _UNDER_A_LEASE)
+        return await self.service.watch(topic, seconds, enough, rule, self.caller, *args, **kwargs)

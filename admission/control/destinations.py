@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import asdict, replace
 
+from admission.control import inheriting
 from admission.control.context import Context
 from admission.github import WORKFLOW
 from admission.github.login import variable
@@ -14,8 +15,10 @@ from admission.github.remotes import find_repo, parse_repo
 from admission.rules import credentials, placing
 from admission.rules.describe import when
 from admission.rules.family import Caller
+from admission.rules.inviting import Task
 from admission.store import Tx
 from admission.store.placement import Launch
+from admission.store.records import Child
 from admission.targets import GITHUB, PARALLEL, Target, Targets
 from admission.verifiers.issuers import typed
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -50,22 +53,56 @@ async def targets(context: Context) -> list[TargetInfo]:
 
 
 async def checked(
-    context: Context, wish: Wish, environment: Environment, last: Launch | None = None
+    context: Context,
+    wish: Wish,
+    environment: Environment,
+    last: Launch | None = None,
+    giver: str | None = None,
 ) -> Launch:
     """A launch that some target fits, and that nothing known now would keep from working.
 
-    A child's next launch goes to the same GitHub and repository as its `last`.
+    A child's next launch goes to the same GitHub and repository as its `last`. Below a `giver`, it
+    keeps within that child's grant even if the root orders it.
     """
-    launch = await _launch(context, wish, environment, last)
+    store, giver = context.service.store, giver or context.caller.id
+    above = await store.read(Tx.need, Child, giver) if giver else None
+    launch = await _launch(context, wish, environment, last, above)
+    fit = placing.candidates(context.dispatcher.targets, launch)
+    if above:
+        check_usable(context, tuple(fit))
+        await store.read(inheriting.check_capacity, above, fit)
     problems = []
-    for target in placing.candidates(context.dispatcher.targets, launch).values():
-        if (problem := await _problem(context, target, launch)) is None:
+    for target in fit.values():
+        if (problem := await _problem(context, target, launch, fresh=not above)) is None:
             return launch
         problems.append(problem)
     raise problems[0]
 
 
-async def _launch(context: Context, wish: Wish, environment: Environment, last: Launch | None) -> Launch:
+def with_targets(context: Context, task: Task, launch: Launch | None) -> Task:
+    """Settle the targets of a grant. A root's are by default those that the task itself fits."""
+    if (grant := task.brief.grant) is None:
+        return task
+    names = tuple(dict.fromkeys(typed(name) for several in grant.targets for name in several.split(",")))
+    if not context.caller.delegate:
+        if not (names or launch):
+            raise RemoteChildError(Code.INVALID, "Say where its children may run, with --grant-on TARGET.")
+        names = names or tuple(placing.candidates(context.dispatcher.targets, launch or Launch()))
+        check_usable(context, names)
+    return replace(task, brief=replace(task.brief, grant=replace(grant, targets=names)))
+
+
+def check_usable(context: Context, names: tuple[str, ...]) -> None:
+    targets = context.dispatcher.targets
+    usable = [name for name in targets.named if placing.allows(granted(context.caller, targets), name)]
+    if unusable := [name for name in names if name not in usable]:
+        known = f"Use any of {', '.join(usable)}." if usable else "Ask the service's operator for one."
+        raise RemoteChildError(Code.NOT_FOUND, f"You have no target {unusable[0]!r:.80}. {known}")
+
+
+async def _launch(
+    context: Context, wish: Wish, environment: Environment, last: Launch | None, giver: Child | None
+) -> Launch:
     caller, dispatcher = context.caller, context.dispatcher
     if not caller.on_host and (environment or any(getattr(wish, name) for name in _HOSTS_OWN)):
         raise RemoteChildError(
@@ -75,14 +112,20 @@ async def _launch(context: Context, wish: Wish, environment: Environment, last: 
         )
     if any("\0" in word for word in (*wish.command, wish.folder or "")):
         raise RemoteChildError(Code.INVALID, "The command or the folder holds a NUL character. Remove it.")
-    shell = dispatcher.shells.remember(environment) if caller.on_host else None
+    inherited = giver.launch.shell if giver and giver.launch else None
+    shell = dispatcher.shells.remember(environment) if caller.on_host else inherited
     env = dispatcher.shells.environment(shell)
-    launch = Launch(
-        **asdict(_tidy(wish)),
-        granted=granted(caller, dispatcher.targets),
-        site=(last and last.site) or {name: value for name in _SITE if (value := variable(env, name))},
-        clone=last.clone if last else None,
-    )
+    site = {name: value for name in _SITE if (value := variable(env, name))}
+    if giver:
+        launch = inheriting.launch(giver, _tidy(wish), dispatcher.targets)
+        launch = replace(launch, site=launch.site if giver.launch else site)
+    else:
+        launch = Launch(
+            **asdict(_tidy(wish)),
+            granted=granted(caller, dispatcher.targets),
+            site=(last and last.site) or site,
+            clone=last.clone if last else None,
+        )
     if launch.repo:
         launch = replace(launch, repo=str(parse_repo(launch.repo, env)))
     fit = placing.candidates(dispatcher.targets, launch).values()
@@ -96,10 +139,10 @@ async def _launch(context: Context, wish: Wish, environment: Environment, last: 
             "Spawn it as another parent.",
         )
     if local and context.service.config.database:
-        launch = replace(launch, node=dispatcher.node)
+        launch = replace(launch, node=launch.node or dispatcher.node)
     unnamed = any(target.kind == "github" and not (target.repo or launch.repo) for target in fit)
-    if unnamed and wish.folder and not launch.clone:
-        folder = Path(wish.folder)
+    if unnamed and launch.folder and not launch.clone:
+        folder = Path(launch.folder)
 
         async def find() -> str | None:
             return (repo := await asyncio.to_thread(find_repo, folder, env)) and str(repo)
@@ -129,7 +172,7 @@ def wish_of(launch: Launch, targets: Targets, on: str | None) -> Wish:
 
 
 def granted(caller: Caller, targets: Targets) -> tuple[str, ...] | None:
-    if caller.on_host:
+    if caller.on_host or caller.delegate:
         return caller.targets
     # A local child runs on the service's host, with all that the service can read.
     configured = targets.configured
@@ -148,7 +191,9 @@ def _tidy(wish: Wish) -> Wish:
     return replace(wish, **tidied, labels=tuple(sorted(labels)))
 
 
-async def _problem(context: Context, target: Target, launch: Launch) -> RemoteChildError | None:
+async def _problem(
+    context: Context, target: Target, launch: Launch, *, fresh: bool
+) -> RemoteChildError | None:
     if target.kind != "local" and (problem := await context.dispatcher.reach.problem()):
         return RemoteChildError(
             Code.LAUNCH_FAILED,
@@ -158,7 +203,7 @@ async def _problem(context: Context, target: Target, launch: Launch) -> RemoteCh
         from admission.launch.workflows import failure_of
 
         try:
-            await context.dispatcher.plan(target, launch, fresh=True)
+            await context.dispatcher.plan(target, launch, fresh=fresh)
         except RemoteChildError as error:
             return None if failure_of(error).passing else error
     return None

@@ -22,7 +22,7 @@ async def keep(context: Context, *, blob: Blob) -> None:
     owner = await _uploader(context, blob)
     if not await context.service.blobs.keep(owner, blob):
         raise RemoteChildError(Code.HASH_MISMATCH, "The file changed while it was being sent. Send it again.")
-    await context.service.store.write(context.caller.parent, holdings.mark_stored, owner, blob)
+    await context.write(_mark_stored, blob)
 
 
 async def get(context: Context, *, name: str, blob: Blob, index: Count) -> bytes:
@@ -35,11 +35,16 @@ async def get(context: Context, *, name: str, blob: Blob, index: Count) -> bytes
 
 def _reserve(tx: Tx, caller: Caller, blob: Blob) -> bool:
     family.open_parent(tx, caller)
-    return holdings.reserve(tx, holdings.uploader(caller.parent), blob, lasting=False).stored
+    return holdings.reserve(tx, holdings.uploader(caller), blob, lasting=bool(caller.delegate)).stored
+
+
+def _mark_stored(tx: Tx, caller: Caller, blob: Blob) -> None:
+    _reserve(tx, caller, blob)
+    holdings.mark_stored(tx, holdings.uploader(caller), blob)
 
 
 async def _uploader(context: Context, blob: Blob) -> str:
-    owner = holdings.uploader(context.caller.parent)
+    owner = holdings.uploader(context.caller)
     if not await context.service.store.read(holdings.held, owner, blob):
         raise RemoteChildError(Code.INVALID, "This blob was not offered. Offer it, then send its chunks.")
     return owner

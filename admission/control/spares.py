@@ -35,7 +35,7 @@ async def pack(context: Context, child: Child, folder: str) -> Blob | None:
 
 
 def give(tx: Tx, caller: Caller, child: Child, spare: Blob) -> None:
-    holdings.give(tx, holdings.uploader(caller.parent), child, spare)
+    holdings.give(tx, holdings.uploader(caller), child, spare)
     assignment = tx.need(Assignment, child.id)
     assignment.brief = replace(assignment.brief, inputs={**assignment.brief.inputs, SPARE: spare})
     tx.save(assignment)

@@ -7,6 +7,7 @@ from msgspec import Meta
 from admission import views
 from admission.control.context import Context
 from admission.rules import family, queries
+from admission.rules.queries import PageSize
 from admission.store.signals import news_for, news_of
 from remote_child.protocol.values import Count
 
@@ -21,17 +22,17 @@ async def wait(
     seconds: Hold = 0,
 ) -> views.Waited:
     topic = await _topic(context, names[0] if len(names) == 1 else None)
-    return await context.service.watch(
-        topic, seconds, lambda waited: waited.why != "timeout", queries.waited, context.caller, names, mode
+    return await context.watch(
+        topic, seconds, lambda waited: waited.why != "timeout", queries.waited, names, mode
     )
 
 
 async def news(
-    context: Context, *, name: str | None = None, after: Count = 0, seconds: Hold = 0
+    context: Context, *, name: str | None = None, after: Count = 0, limit: PageSize = 500, seconds: Hold = 0
 ) -> views.News:
     topic = await _topic(context, name)
-    return await context.service.watch(
-        topic, seconds, lambda news: news.events or news.ended, queries.news, context.caller, name, after
+    return await context.watch(
+        topic, seconds, lambda news: news.events or news.ended, queries.news, name, after, limit
     )
 
 
@@ -40,20 +41,19 @@ async def output(
 ) -> bytes | None:
     """An attempt's next bytes: empty at their end, and None if more may yet come."""
     topic = await _topic(context, name)
-    return await context.service.watch(
-        topic, seconds, lambda data: data is not None, queries.output, context.caller, name, attempt, offset
+    return await context.watch(
+        topic, seconds, lambda data: data is not None, queries.output, name, attempt, offset
     )
 
 
 async def receipt(context: Context, *, name: str, number: Count, seconds: Hold = 0) -> views.Receipt:
     """A command's receipt, held until it is applied or dead."""
     topic = await _topic(context, name)
-    return await context.service.watch(
+    return await context.watch(
         topic,
         seconds,
         lambda receipt: receipt.status in ("applied", "dead"),
         queries.receipt,
-        context.caller,
         name,
         number,
     )

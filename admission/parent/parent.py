@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal, Self, Unpack
 
+from msgspec.structs import replace
+
 from admission import views
 from admission.home import Home
 from admission.parent.channel import Channel, LocalService, names_remote_service
 from admission.parent.subagents import Subagent, subagents
 from admission.views import Destination
 from remote_child.client.parent import BaseParent
-from remote_child.client.parent import Where as Where
 from remote_child.client.tasks import Duration, TaskOptions, Workspace, describe_task, environment, seconds
 from remote_child.protocol.errors import Code, RemoteChildError
 
@@ -67,11 +68,21 @@ class Parent(BaseParent):
         return info
 
     async def snapshot(
-        self, folder: str | Path | None = None, *, to: Destination | None = None, untracked: bool = False
+        self,
+        folder: str | Path | None = None,
+        *,
+        to: Destination | None = None,
+        untracked: bool = False,
+        portable: bool = False,
     ) -> Workspace:
-        """Send the working tree as it is now, once for any number of children that go `to` one place."""
+        """Send the working tree as it is now, once for any number of children that go `to` one place.
+
+        A `portable` one also serves those that they may spawn on other machines.
+        """
         from admission.workspace import send
 
+        if to and portable:
+            to = replace(to, local=False)
         return await send(self.upload, Path(folder or ""), to, untracked=untracked)
 
     async def invite(

@@ -3,7 +3,7 @@
 import hmac
 from typing import NamedTuple
 
-from admission.rules import audit, family, inbox, lifecycle
+from admission.rules import audit, family, grants, inbox, lifecycle
 from admission.rules.inviting import hashed
 from admission.store import Tx
 from admission.store.records import Assignment, Attempt, Child, Invitation, Memo
@@ -62,7 +62,8 @@ def admit(
         inbox_room=inbox.room(tx, child),
     )
     checkpoints = {name: kept.blob for earlier in child.earlier for name, kept in earlier.checkpoints.items()}
-    return Admission(child, attempt, tx.need(Assignment, child.id).brief, terms, checkpoints, tx.now)
+    brief = grants.at_admission(tx, child, tx.need(Assignment, child.id).brief)
+    return Admission(child, attempt, brief, terms, checkpoints, tx.now)
 
 
 def refuse(tx: Tx, invitation: Invitation, error: RemoteChildError) -> Refusal:
@@ -125,6 +126,7 @@ def _begin(tx: Tx, child: Child, frame: Admit, worker_key: bytes, claims: dict[s
         claims=claims,
         admitted_at=tx.now,
         placement=child.placement,
+        charged_to=child.starts[-1] if child.starts else None,
         # A renewal counts from when its heartbeat was sent, and the next comes two holds after that.
         interval=min(tx.limits.heartbeat, lease / 3),
         grace=tx.limits.silence,

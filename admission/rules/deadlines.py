@@ -18,7 +18,7 @@ def lost_at(attempt: Attempt) -> float:
 
 
 def soonest(child: Child) -> float | None:
-    deadlines = [child.expires_at, *child.pending.values(), *child.asking.values()]
+    deadlines = [child.expires_at, *child.pending.values(), *child.asking.values(), *child.rising.values()]
     if (attempt := child.attempt) and child.state in LIVE:
         deadlines.append(lost_at(attempt))
         deadlines.append(None if attempt.stop else attempt.stop_by)

@@ -6,7 +6,7 @@ from typing import overload
 from msgspec.structs import asdict
 
 from admission import views
-from admission.rules import family, inbox
+from admission.rules import budget, family, inbox
 from admission.rules.health import diagnose
 from admission.store import Tx
 from admission.store.records import (
@@ -56,6 +56,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         invitation_id=child.invitation_id,
         number=child.number,
         depth=child.depth,
+        grant=_grant(tx, child),
         runtime="local" if (child.placement.kind if child.placement else target) == LOCAL else "remote",
         title=child.title,
         state=child.state,
@@ -78,15 +79,15 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         exit_code=report.exit_code if report else None,
         summary=report.summary or None if report else None,
         usage=_usage(attempt) if attempt else None,
-        requests=[request(child, tx.need(Request, id)) for id in child.asking],
+        requests=[request(tx, tx.need(Request, id)) for id in (*child.asking, *child.relayed)],
         unread=child.unread,
         last_refusal=_refusal(child.last_refusal) if child.last_refusal else None,
         attempts=[_attempt(child, each) for each in attempts],
     )
 
 
-def request(child: Child, asked: Request) -> views.Request:
-    resolution = asked.resolution
+def request(tx: Tx, asked: Request) -> views.Request:
+    child, resolution = tx.need(Child, asked.child), asked.resolution
     return views.Request(
         id=asked.id,
         name=child.name,
@@ -98,6 +99,8 @@ def request(child: Child, asked: Request) -> views.Request:
         default=asked.default,
         asked_at=when(asked.asked_at),
         deadline=when(child.asking.get(asked.id, asked.deadline)),
+        held_by=asked.holder and tx.need(Child, asked.holder).name,
+        path=[views.Hop(name=hop.name, at=when(hop.at), why=hop.why) for hop in asked.path],
         resolved_by=resolution.by if resolution else None,
         approved=resolution.approved if resolution else None,
         answer=resolution.answer if resolution else None,
@@ -128,7 +131,7 @@ def item(tx: Tx, letter: Letter, claim: str | None = None) -> views.InboxItem:
         kind=letter.kind,
         text=letter.text,
         state=letter.state,
-        request=request(child, tx.need(Request, letter.id)) if letter.kind == "request" else None,
+        request=request(tx, tx.need(Request, letter.id)) if letter.kind == "request" else None,
         sent_at=when(letter.sent_at),
         status=inbox.status(tx, letter),
         deliveries=letter.deliveries,
@@ -159,6 +162,14 @@ def parent_info(tx: Tx, parent: Parent) -> views.ParentInfo:
         replaced=parent.replaced,
         unfinished=tx.count(Child, f"{family.UNFINISHED} AND family = ?", parent.session_id),
     )
+
+
+def _grant(tx: Tx, child: Child) -> views.Grant | None:
+    if child.grant is None:
+        return None
+    attempt = child.attempt
+    children, cost = budget.left(tx, child, attempt) if attempt and not attempt.ended_as else (None, None)
+    return views.Grant(**asdict(child.grant), children_left=children, cost_left_usd=cost)
 
 
 def _usage(attempt: Attempt) -> views.Usage | None:

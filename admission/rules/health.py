@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from admission.rules import family
 from admission.store import Tx
 from admission.store.records import Attempt, Child, Request
 from admission.views import Health
@@ -53,6 +54,8 @@ def _live(tx: Tx, child: Child, attempt: Attempt) -> Diagnosis:
         evidence = f"Its question {attempt.blocked_on} passed its deadline with no answer and no default."
         return Diagnosis("blocked_needs_input", evidence, f"steer {child.name} TEXT")
     if (idle := tx.now - attempt.progress_at) >= tx.limits.stalled:
+        if family.below(tx, child, f"{family.UNFINISHED} LIMIT 1"):
+            return Diagnosis("waiting", "It is quiet while its own children work.", "list")
         evidence = f"It is alive, with no output, message or checkpoint for {format_duration(idle)}."
         return Diagnosis("stalled", evidence, f"logs {child.name}")
     return Diagnosis("healthy", f"Last heard {silent} ago.", f"logs -f {child.name}")

@@ -1,5 +1,6 @@
 """Who may send or read which blob, and how much of them a child may keep."""
 
+from admission.rules.family import Caller
 from admission.store import Tx
 from admission.store.records import Child, Holding
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -10,9 +11,9 @@ _MOST_BLOBS = 2000
 _UPLOAD_LIFE = DAY
 
 
-def uploader(parent: str) -> str:
+def uploader(caller: Caller) -> str:
     """The owner of what a parent has sent, for the children that it is about to spawn."""
-    return f"parent:{parent}"
+    return caller.id or f"parent:{caller.parent}"
 
 
 def held(tx: Tx, owner: str, blob: Blob) -> Holding | None:
@@ -61,6 +62,11 @@ def mark_stored(tx: Tx, owner: str, blob: Blob) -> None:
 def give(tx: Tx, giver: str, child: Child, blob: Blob) -> None:
     if not stored(tx, giver, blob):
         raise RemoteChildError(Code.NOT_FOUND, "An input has not been uploaded. Upload it, then spawn again.")
+    if child.giver:
+        # The number of its children bounds these, and they must not crowd out the giver's own patch.
+        handed_on = tx.need(Holding, _id(giver, blob))
+        handed_on.given = True
+        tx.save(handed_on)
     if not held(tx, child.id, blob):
         id = _id(child.id, blob)
         tx.save(Holding(id=id, owner=child.id, digest=blob.sha256, size=blob.size, stored=True, given=True))

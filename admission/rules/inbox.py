@@ -32,6 +32,13 @@ def post_outcome(tx: Tx, child: Child, number: int, text: str) -> None:
     tx.save(letter)
 
 
+def forward(tx: Tx, child: Child, letter: Letter, number: int, session: str) -> None:
+    """Make a request's letter new in another inbox, whatever became of it in the last."""
+    child.unread += not letter.unread_by
+    letter.unread_by, letter.number, letter.deliveries, letter.claim = session, number, 0, None
+    tx.save(letter)
+
+
 def take_out(tx: Tx, child: Child, letter: Letter) -> None:
     if letter.unread_by:
         letter.unread_by = None

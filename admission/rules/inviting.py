@@ -5,13 +5,14 @@ import secrets
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from admission.rules import audit, family, holdings, lifecycle
+from admission.rules import audit, budget, family, grants, holdings, lifecycle
 from admission.rules.family import Caller
 from admission.rules.ids import ordered_id
 from admission.store import Tx
 from admission.store.placement import Launch
-from admission.store.records import INVITATION_PREFIX, Assignment, Child, Invitation
+from admission.store.records import INVITATION_PREFIX, Assignment, Child, Invitation, Parent
 from admission.store.signals import LAUNCHES
 from admission.verifiers import Workload
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -43,39 +44,44 @@ class Minted(NamedTuple):
 
 
 def create(tx: Tx, caller: Caller, task: Task, launch: Launch | None) -> Child:
-    parent = family.open_parent(tx, caller)
+    parent, giver = family.open_parent(tx, caller), family.acting(tx, caller)
+    if giver:
+        task = replace(
+            task, brief=grants.from_child(tx, giver, task.brief), lease=grants.lease(giver, task.lease)
+        )
+    else:
+        task = replace(task, brief=grants.from_root(task.brief))
     _check(tx, task)
     family.check_room(tx, parent.session_id)
     parent.spawned += 1
-    if task.name is None:
-        while _taken(tx, parent.id, parent.session_id, f"child-{parent.spawned}"):
-            parent.spawned += 1
-    elif _taken(tx, parent.id, parent.session_id, task.name):
-        raise RemoteChildError(
-            Code.NAME_TAKEN,
-            f"There is already a child named {task.name}. "
-            f"Choose another name, or run `remote-child delete {task.name}` first.",
-        )
+    name = _name(tx, parent, giver, task.name)
     child = Child(
         id=ordered_id(tx.now),
         root=parent.id,
         family=parent.session_id,
-        parent_session_id=parent.session_id,
+        parent_session_id=family.session_of(tx, caller),
         number=parent.spawned,
-        name=task.name or f"child-{parent.spawned}",
+        name=name,
+        depth=giver.depth + 1 if giver else 1,
+        giver=caller.id,
+        grant=task.brief.grant,
         title=task.title,
         state=State.QUEUED,
         created_at=tx.now,
         changed_at=tx.now,
         launch=launch,
     )
+    budget.charge(tx, child, task.brief)
     for blob in task.brief.inputs.values():
-        holdings.give(tx, holdings.uploader(caller.parent), child, blob)
+        holdings.give(tx, holdings.uploader(caller), child, blob)
     tx.save(parent)
     tx.save(Assignment(id=child.id, brief=task.brief, lease=task.lease))
     if launch:
         audit.record(tx, child, "queued", str(caller), on=launch.on)
         tx.topics.add(LAUNCHES)
+    if grant := child.grant:
+        facts = {"depth": grant.depth, "children": grant.children, "targets": list(grant.targets)}
+        audit.record(tx, child, "granted", str(caller), **facts, max_cost_usd=task.brief.max_cost_usd)
     return child
 
 
@@ -142,10 +148,30 @@ def hashed(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()
 
 
-def _taken(tx: Tx, root: str, session_id: str, name: str) -> bool:
-    return any(
-        not other.deleted and other.parent_session_id == session_id for other in family.named(tx, root, name)
-    )
+def _name(tx: Tx, parent: Parent, giver: Child | None, asked: str | None) -> str:
+    prefix = f"{giver.name}/" if giver else ""
+    session = giver.session_id if giver else parent.session_id
+    # A giver that is retried runs its script again, so what its last attempt spawned is not in the way.
+    start = [family.at_work(giver).number] if giver else []
+
+    def taken(name: str) -> bool:
+        return any(
+            not other.deleted and other.parent_session_id == session and other.starts[-1:] == start
+            for other in family.named(tx, parent.id, prefix + name)
+        )
+
+    if asked is None:
+        number = tx.count(Child, "giver = ?", giver.id) + 1 if giver else parent.spawned
+        while taken(f"child-{number}"):
+            number += 1
+        return f"{prefix}child-{number}"
+    if taken(asked):
+        raise RemoteChildError(
+            Code.NAME_TAKEN,
+            f"There is already a child named {asked}. "
+            f"Choose another name, or run `remote-child delete {asked}` first.",
+        )
+    return prefix + asked
 
 
 def _check(tx: Tx, task: Task) -> None:

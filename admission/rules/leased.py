@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from admission.rules import audit, commands, inbox, lifecycle, liveness, requests, results
+from admission.rules import audit, budget, commands, inbox, lifecycle, liveness, requests, results
 from admission.rules.ids import short_id
 from admission.store import Tx
 from admission.store.records import CHILD_PREFIX, Attempt, Child, Recorded, Request
@@ -16,6 +16,7 @@ from remote_child.protocol.values import Blob
 
 # What an attempt that has lost its lease may still hand in: its account of what it did.
 _RESULTS = (frames.Output, frames.Put, frames.Artifact, frames.Acknowledge, frames.Meter)
+_LEAF = "This child is a leaf, so it has no children of its own. Its parent can grant them with --depth."
 
 
 class Arrival(NamedTuple):
@@ -137,7 +138,7 @@ def _apply(tx: Tx, child: Child, attempt: Attempt, arrival: Arrival) -> Accepted
             _acknowledge(tx, child, attempt, acknowledged)
         case frames.Meter(usage):
             attempt.usage = usage
-            if attempt.max_cost_usd is not None and (usage.cost_usd or 0) > attempt.max_cost_usd:
+            if budget.overspent(tx, child, attempt):
                 lifecycle.stop(tx, child, audit.BY_SERVICE, "cost_limit")
         case frames.Message() as message:
             _message(tx, child, message)
@@ -157,6 +158,8 @@ def _apply(tx: Tx, child: Child, attempt: Attempt, arrival: Arrival) -> Accepted
             results.check_readable(tx, child, get)
         case frames.Artifact() as artifact:
             results.keep(tx, child, attempt, artifact, arrival.checked)
+        case frames.Call(name):  # one that may be made never comes here
+            raise RemoteChildError(Code.FORBIDDEN, _LEAF, call=name)
         case frames.Report() as report:
             results.finish(tx, child, attempt, report, arrival.checked)
     return Accepted()

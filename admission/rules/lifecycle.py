@@ -1,6 +1,6 @@
 """Moving a child through the state table, and all that follows from an ending."""
 
-from admission.rules import audit, commands, deadlines, inbox, requests
+from admission.rules import audit, commands, deadlines, family, inbox, requests
 from admission.store import Tx
 from admission.store.records import Attempt, Child, Stop
 from admission.store.signals import LAUNCHES, orders_for
@@ -38,6 +38,7 @@ def end(
     number = audit.record(tx, child, "ended", by, reason=reason, exit_code=report and report.exit_code)
     inbox.post_outcome(tx, child, number, (report and report.summary) or detail or reason or "")
     tx.topics.add(orders_for(child.id))
+    _stop_below(tx, child, "parent_ended")
 
 
 def stop(tx: Tx, child: Child, by: str, reason: str) -> None:
@@ -49,6 +50,7 @@ def stop(tx: Tx, child: Child, by: str, reason: str) -> None:
         seconds = max(tx.limits.stop, child.attempt.stop_seconds)
         child.attempt.stop = Stop(at=tx.now, reason=reason, seconds=seconds)
         commands.send(tx, child, "stop", reason, by, reason=reason)
+        _stop_below(tx, child, "parent_stopped")
 
 
 def lose(tx: Tx, child: Child, attempt: Attempt, by: str, reason: str) -> None:
@@ -59,3 +61,10 @@ def lose(tx: Tx, child: Child, attempt: Attempt, by: str, reason: str) -> None:
 def save(tx: Tx, child: Child) -> None:
     child.due_at = deadlines.soonest(child)
     tx.save(child)
+
+
+def _stop_below(tx: Tx, giver: Child, reason: str) -> None:
+    """Nothing outlives the attempt that it works for. Each stop goes on down by the same rule."""
+    for child in family.below(tx, giver, family.UNFINISHED):
+        stop(tx, child, audit.BY_SERVICE, reason)
+        save(tx, child)

@@ -87,6 +87,7 @@ def follow_clock(tx: Tx, era: int, step: float) -> None:
         child.expires_at = child.expires_at and child.expires_at + step
         child.pending = {number: at and at + step for number, at in child.pending.items()}
         child.asking = {id: at + step for id, at in child.asking.items()}
+        child.rising = {id: at + step for id, at in child.rising.items()}
         if attempt := child.attempt:
             attempt.era += 1
             attempt.heard_at = min(tx.now, attempt.heard_at + step)

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from admission import views
-from admission.rules import audit, describe, family, inbox, lifecycle, requests
+from admission.rules import audit, describe, family, grants, inbox, lifecycle, requests
 from admission.rules.family import Caller
 from admission.rules.ids import short_id
 from admission.store import Tx
@@ -21,7 +21,8 @@ _SCAN = 100
 
 def claim(tx: Tx, caller: Caller, *, seconds: ClaimSeconds = 30) -> views.InboxItem | None:
     """Take the oldest item that is ready. Unless acknowledged within `seconds`, it returns."""
-    session, after = family.enrolled(tx, caller).session_id, 0
+    family.enrolled(tx, caller)
+    session, after = family.session_of(tx, caller), 0
     while letters := tx.select(
         Letter, "unread_by = ? AND number > ? ORDER BY number LIMIT ?", session, after, _SCAN
     ):
@@ -89,7 +90,16 @@ def answer(tx: Tx, caller: Caller, *, id: Id, text: str) -> views.Request:
     return _settle(tx, caller, id, None, text)
 
 
-def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -> views.Request:
+def pass_up(tx: Tx, caller: Caller, *, id: Id) -> views.Request:
+    """Hand a request to the caller's own parent. One that has already risen stays where it is."""
+    child, request = _open_request(tx, caller, id)
+    if request.holder and request.holder == caller.id:
+        requests.pass_up(tx, child, request, str(caller), "passed")
+        lifecycle.save(tx, child)
+    return describe.request(tx, request)
+
+
+def _open_request(tx: Tx, caller: Caller, id: str) -> tuple[Child, Request]:
     child, _ = _letter(tx, caller, id)
     if (request := tx.get(Request, id)) is None:
         raise RemoteChildError(Code.INVALID, f"{id} asks nothing. `remote-child inbox ack {id}` clears it.")
@@ -99,6 +109,11 @@ def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -
         raise RemoteChildError(
             Code.ALREADY_RESOLVED, f"{id} was already settled by {cause}. Nothing was changed."
         )
+    return child, request
+
+
+def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -> views.Request:
+    child, request = _open_request(tx, caller, id)
     if request.kind == "question" and approved is not None:
         raise RemoteChildError(Code.INVALID, f"{id} is a question. Run `remote-child answer {id} TEXT`.")
     if request.kind == "permission" and approved is None:
@@ -108,12 +123,14 @@ def _settle(tx: Tx, caller: Caller, id: str, approved: bool | None, text: str) -
         )
     if approved is not False:
         family.check_directs(tx, caller, child)
+    if approved and (holder := family.acting(tx, caller)):
+        grants.check_holds(tx, holder, id, request.subject)
     check_text(text, tx.limits.message)
     if request.kind == "question" and request.options:
         text = _chosen(request, text)
     requests.answer(tx, child, request, str(caller), approved, text)
     lifecycle.save(tx, child)
-    return describe.request(child, request)
+    return describe.request(tx, request)
 
 
 def _chosen(request: Request, text: str) -> str:
@@ -126,11 +143,21 @@ def _chosen(request: Request, text: str) -> str:
 def _letter(tx: Tx, caller: Caller, id: str) -> tuple[Child, Letter]:
     family.enrolled(tx, caller)
     letter = tx.get(Letter, id)
-    if letter is None or (child := tx.need(Child, letter.child)).root != caller.parent:
+    if letter is None or not _reached(tx, caller, child := tx.need(Child, letter.child), letter):
         raise RemoteChildError(
             Code.NOT_FOUND, f"There is no item {id}. `remote-child inbox` shows those there are."
         )
     return child, letter
+
+
+def _reached(tx: Tx, caller: Caller, child: Child, letter: Letter) -> bool:
+    """A root may act on any letter in its tree, and a child on those that have been in its inbox."""
+    if caller.delegate is None:
+        return child.root == caller.parent
+    if letter.kind != "request":
+        return child.giver == caller.id
+    request = tx.need(Request, letter.id)
+    return caller.id in (request.holder, *(hop.child for hop in request.path))
 
 
 def _claimed(tx: Tx, caller: Caller, id: str, claim: str) -> tuple[Child, Letter]:

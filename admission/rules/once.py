@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from admission.rules import family
 from admission.rules.family import Caller
 from admission.store import Tx
 from admission.store.records import Memo
@@ -23,7 +24,8 @@ def once(tx: Tx, caller: Caller, key: Key | None, rule: Callable[[Tx], object]) 
     """Run `rule` and return its result as JSON, or return what this key's first use did."""
     if key is None:
         return msgspec.json.encode(rule(tx))
-    id = f"{caller}:{key.text}"
+    child = family.acting(tx, caller)
+    id = f"{child.id}:{len(child.attempts)}:{key.text}" if child else f"{caller}:{key.text}"
     if (memo := tx.get(Memo, id)) is None:
         result = msgspec.json.encode(rule(tx)).decode()
         memo = Memo(id=id, expires_at=tx.now + _REMEMBERED, asked=key.asked, result=result)

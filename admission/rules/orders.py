@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from admission import views
-from admission.rules import audit, commands, describe, family, holdings, inviting, lifecycle
+from admission.rules import audit, budget, commands, describe, family, holdings, inviting, lifecycle
 from admission.rules.family import Caller
 from admission.rules.inviting import Minted, Task
 from admission.store import Tx
@@ -114,8 +114,8 @@ def delete(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
 
 def audit_limit(tx: Tx, caller: Caller, error: RemoteChildError, call: str, name: str | None) -> None:
     """Record that a call, about the child `name` if it had one, was turned away at a limit."""
-    about = family.find(tx, caller, name) if name else family.enrolled(tx, caller)
-    audit.limit_hit(tx, about, str(caller), error, call)
+    about = family.find(tx, caller, name) if name else family.acting(tx, caller)
+    audit.limit_hit(tx, about or family.enrolled(tx, caller), str(caller), error, call)
 
 
 def _say(
@@ -167,6 +167,7 @@ def _requeue(tx: Tx, caller: Caller, child: Child, reason: str) -> None:
             "Spawn a new child, or raise limits.attempts in config.toml.",
         )
     family.check_room(tx, child.family)
+    budget.charge(tx, child, tx.need(Assignment, child.id).brief)
     lifecycle.move(tx, child, Trigger.RETRY, reason)
     if child.attempt:
         child.attempt.last_command = child.commands

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from admission import views
 from admission.rules import commands, describe, family
@@ -17,6 +18,7 @@ from remote_child.protocol.values import Count
 PageSize = Annotated[int, Meta(ge=1, le=1000)]
 _NEWEST = 2**62
 _STAGES = {"unfinished": ("queued", "active"), "ended": ("ended",), None: ("queued", "active", "ended")}
+_OF_OWN_CHILDREN = "child IN (SELECT id FROM children WHERE giver = ?)"
 
 
 def show(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
@@ -32,17 +34,21 @@ def page(
     only: Literal["unfinished", "ended"] | None = None,
     session_id: str | None = None,
 ) -> views.Page:
-    """Children, newest first. `session_id` picks a session that the parent's name had before."""
+    """A root's whole tree, or a child's own children, newest first.
+
+    `session_id` picks a session that the root's name had before.
+    """
     parent = tx.get(Parent, caller.parent)
     if parent is None or session_id not in (None, parent.session_id, *parent.replaced):
         return views.Page(children=[], before=None)
-    session = session_id or family.session_of(tx, caller)
+    giver = family.acting(tx, caller)
+    column, whose = ("giver", giver.id) if giver else ("family", session_id or family.session_of(tx, caller))
     # One query a stage, so that each walks its index in order and none passes over the others' rows.
-    where = "stage = ? AND family = ? AND number < ? ORDER BY number DESC LIMIT ?"
+    where = f"stage = ? AND {column} = ? AND number < ? ORDER BY number DESC LIMIT ?"
     found = [
         child
         for stage in _STAGES[only]
-        for child in tx.select(Child, where, stage, session, before or _NEWEST, limit + 1)
+        for child in tx.select(Child, where, stage, whose, before or _NEWEST, limit + 1)
     ]
     found.sort(key=lambda child: -child.number)
     return views.Page(
@@ -52,13 +58,18 @@ def page(
 
 
 def waited(tx: Tx, caller: Caller, names: list[str], mode: Literal["any", "all"]) -> views.Waited:
-    children = [family.find(tx, caller, name) for name in names]
+    """Only the requests that the caller holds are shown, so one that it has passed up ends no wait."""
+    holder = caller.delegate.name if caller.delegate else None
+    children = [
+        replace(info, requests=[request for request in info.requests if request.held_by == holder])
+        for info in (show(tx, caller, name=name) for name in names)
+    ]
     why: Literal["ended", "request", "timeout"] = "timeout"
-    if {"any": any, "all": all}[mode](child.state in ENDED for child in children):
+    if {"any": any, "all": all}[mode](child.ended for child in children):
         why = "ended"
-    elif any(child.asking for child in children):
+    elif any(child.requests for child in children):
         why = "request"
-    return views.Waited(why=why, children=[describe.child_info(tx, child) for child in children])
+    return views.Waited(why=why, children=children)
 
 
 def output(tx: Tx, caller: Caller, name: str, attempt: int, offset: int) -> bytes | None:
@@ -72,24 +83,30 @@ def output(tx: Tx, caller: Caller, name: str, attempt: int, offset: int) -> byte
 def events(
     tx: Tx, caller: Caller, *, name: str | None = None, after: Count = 0, limit: PageSize = 500
 ) -> list[views.Event]:
-    where = "{} = ? AND number > ? ORDER BY number LIMIT ?"
+    where = "{} AND number > ? ORDER BY number LIMIT ?"
     if name is not None:
-        rows = tx.events(where.format("child"), family.find(tx, caller, name, deleted=True).id, after, limit)
+        rows = tx.events(
+            where.format("child = ?"), family.find(tx, caller, name, deleted=True).id, after, limit
+        )
+    elif giver := family.acting(tx, caller):
+        rows = tx.events(where.format(_OF_OWN_CHILDREN), giver.id, after, limit)
     else:
         roots = (caller.parent, SERVICE) if caller.operator else (caller.parent,)
-        rows = [row for root in roots for row in tx.events(where.format("root"), root, after, limit)]
+        rows = [row for root in roots for row in tx.events(where.format("root = ?"), root, after, limit)]
         rows.sort(key=lambda row: row.number)
     return [describe.event(row) for row in rows[:limit]]
 
 
-def news(tx: Tx, caller: Caller, name: str | None, after: int) -> views.News:
+def news(tx: Tx, caller: Caller, name: str | None, after: int, limit: int) -> views.News:
     ended = name is not None and family.find(tx, caller, name, deleted=True).state in ENDED
-    return views.News(events=events(tx, caller, name=name, after=after), ended=ended)
+    return views.News(events=events(tx, caller, name=name, after=after, limit=limit), ended=ended)
 
 
 def cursor(tx: Tx, caller: Caller) -> int:
     """The cursor after which only new events lie."""
-    rows = tx.events("root = ? ORDER BY number DESC LIMIT 1", caller.parent)
+    giver = family.acting(tx, caller)
+    where, whose = (_OF_OWN_CHILDREN, giver.id) if giver else ("root = ?", caller.parent)
+    rows = tx.events(f"{where} ORDER BY number DESC LIMIT 1", whose)
     return rows[0].number if rows else 0
 
 

@@ -1,13 +1,19 @@
-"""Permission requests and questions. Each has exactly one resolution, and records whose it was."""
+"""Permission requests and questions. Each has exactly one resolution, and records whose it was.
+
+In a tree, a request goes to the direct parent and rises one level at a time, never down or sideways.
+"""
+
+from typing import Literal
 
 from admission.rules import audit, commands, inbox
 from admission.rules.ids import short_id
 from admission.store import Tx
-from admission.store.records import Assignment, Attempt, Child, Letter, Request, Resolution
+from admission.store.records import Assignment, Attempt, Child, Hop, Letter, Request, Resolution
 from remote_child.protocol import frames
 from remote_child.protocol.limits import bounds, check_text
 
 _AUDITED_SUBJECT = 500
+_LONGEST_HOLD = 60
 
 
 def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request) -> bool | None:
@@ -33,8 +39,8 @@ def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request)
         asked_at=tx.now,
         deadline=tx.now + min(asked.seconds, bounds()["request"].high),
     )
-    tx.save(request)
     child.asking[request.id] = request.deadline
+    _send_up(tx, child, request, child)
     number = audit.record(tx, child, "request", audit.BY_WORKER, request=request.id, operation=operation)
     inbox.post(tx, child, request.id, number, "request", request.subject)
     expire(tx, child, tx.now)  # it may have waited out its deadline while the parent was away
@@ -47,6 +53,19 @@ def answer(tx: Tx, child: Child, request: Request, by: str, approved: bool | Non
     command = commands.send(tx, child, "answer", text, by)
     command.request, command.answers, command.approved = request.id, request.key, approved
     tx.save(command)
+
+
+def pass_up(tx: Tx, child: Child, request: Request, by: str, why: Literal["passed", "unanswered"]) -> None:
+    """Move `child`'s request from the inbox of the child that holds it to that of its parent."""
+    holder = tx.need(Child, request.holder or "")
+    request.path.append(Hop(child=holder.id, name=holder.name, at=tx.now, why=why))
+    _send_up(tx, child, request, holder)
+    holder.relayed.append(request.id)
+    tx.save(holder)
+    audit.record(tx, child, "passed_up", by, request=request.id, holder=holder.name, why=why)
+    # Its next holder may see only its own children's events, and this is the one that wakes it.
+    number = audit.record(tx, holder, "relayed", by, request=request.id, asker=child.name)
+    inbox.forward(tx, child, tx.need(Letter, request.id), number, holder.parent_session_id)
 
 
 def lapse(tx: Tx, child: Child, request: Request) -> None:
@@ -63,6 +82,8 @@ def expire(tx: Tx, child: Child, now: float) -> None:
     for id, deadline in list(child.asking.items()):
         if deadline <= now:
             lapse(tx, child, tx.need(Request, id))
+        elif id in child.rising and child.rising[id] <= now:
+            pass_up(tx, child, tx.need(Request, id), audit.BY_SERVICE, "unanswered")
 
 
 def close_all(tx: Tx, child: Child) -> None:
@@ -70,10 +91,24 @@ def close_all(tx: Tx, child: Child) -> None:
         _resolve(tx, child, tx.need(Request, id), Resolution(by="end", at=tx.now), audit.BY_SERVICE)
 
 
+def _send_up(tx: Tx, child: Child, request: Request, sender: Child) -> None:
+    """Make `sender`'s parent the holder. Each level gets a part of the time, and the root all the rest."""
+    request.holder = sender.giver
+    tx.save(request)
+    child.rising.pop(request.id, None)
+    if sender.giver:
+        share = (child.asking[request.id] - tx.now) / sender.depth
+        child.rising[request.id] = tx.now + min(_LONGEST_HOLD, share)
+
+
 def _resolve(tx: Tx, child: Child, request: Request, resolution: Resolution, by: str) -> None:
     request.resolution = resolution
     tx.save(request)
     child.asking.pop(request.id, None)
+    child.rising.pop(request.id, None)
+    for passer in (tx.need(Child, hop.child) for hop in request.path):
+        passer.relayed = [id for id in passer.relayed if id != request.id]
+        tx.save(passer)
     inbox.take_out(tx, child, tx.need(Letter, request.id))
     operation, approved = _operation(request), resolution.approved
     audit.record(tx, child, "resolved", by, request=request.id, operation=operation, approved=approved)

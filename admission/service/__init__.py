@@ -37,8 +37,8 @@ class Service:
         self.keyring, self.route, self.clock = keyring, route, clock
         self.upkeep = Upkeep(store, blobs, route, clock)
         self.closing = False
-        self._operations = Operations(store, blobs, keyring, config.limits, clock)
-        self.exchange = Endpoint(store, keyring, verifiers, self._operations, config.limits).exchange
+        self.operations = Operations(store, blobs, keyring, config.limits, clock)
+        self.exchange = Endpoint(store, keyring, verifiers, self.operations, config.limits).exchange
 
     async def watch(
         self,
@@ -64,7 +64,7 @@ class Service:
     def release_waiters(self) -> None:
         """Answer all that is being held, so that the service can stop at once."""
         self.closing = True
-        self._operations.release_polls()
+        self.operations.release_polls()
 
 
 async def open_store(folder: Path, config: Config, clock: Clock) -> Store:

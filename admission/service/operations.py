@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
 
 from admission.rules import audit, commands, holdings, leased
+from admission.rules.family import Caller, Delegate
 from admission.rules.leased import Arrival
 from admission.service.keyring import Keyring
 from admission.store import Store, Tx
@@ -18,18 +20,21 @@ from remote_child.clock import Clock
 from remote_child.protocol import frames
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import CHUNK, LARGEST_FRAME, Limits
-from remote_child.protocol.replies import Beat, Chunk, Refusal, Reply
+from remote_child.protocol.replies import Beat, Chunk, Refusal, Reply, Returned
 from remote_child.protocol.states import State
 from remote_child.protocol.units import MINUTE
-from remote_child.protocol.values import Blob
+from remote_child.protocol.values import Blob, Grant
 from remote_child.rates import Buckets
 
 _VITAL = (frames.Heartbeat, frames.Attach, frames.Start, frames.Acknowledge, frames.Report)
 _OVERTAKEN_SECONDS = 5  # real ones: this is about the network, and no rule depends on it
 _CHUNK_COST = 0.05  # of the frame rate: chunks are bounded by the artifact quota instead
+_AUDITED = (Code.FORBIDDEN, Code.OPERATION_UNKNOWN)  # of a call's refusals; it audits its own limits
 
 
 class Operations:
+    on_call: Callable[[Caller, frames.Call, str | None], Awaitable[Returned]]  # set by the control API
+
     def __init__(self, store: Store, blobs: Blobs, keyring: Keyring, limits: Limits, clock: Clock) -> None:
         self._store, self._blobs, self._keyring, self._clock = store, blobs, keyring, clock
         self._frames = Buckets(limits.frame_rate, limits.frame_rate)
@@ -56,6 +61,8 @@ class Operations:
             del child  # thousands of these wait at once
             return await self._heartbeat(root, id, arrival, body)
         if attempt := _authorised(child, arrival):
+            if isinstance(body, frames.Call) and child.grant:
+                return await self._call(child, child.grant, arrival, body)
             if isinstance(body, frames.Output) and not arrival.parked:
                 await self._wait_for_turn(id, attempt, body)
             arrival = arrival._replace(checked=await self._hash(id, attempt, body))
@@ -67,6 +74,28 @@ class Operations:
         if isinstance(body, frames.Get):
             return msgspec.structs.replace(reply, body=Chunk(await self._blobs.get(body.blob, body.index)))
         return reply
+
+    async def _call(self, child: Child, grant: Grant, arrival: Arrival, call: frames.Call) -> Reply:
+        """Make a parent's call for a child. Each of its transactions checks the attempt again."""
+        number = arrival.frame.attempt
+        delegate = Delegate(id=child.id, name=child.name, attempt=number, worker_key=arrival.worker_key)
+        caller = Caller(parent=child.root, delegate=delegate, targets=grant.targets)
+        result: Returned | Refusal
+        try:
+            if arrival.parked:
+                raise RemoteChildError(Code.FORBIDDEN, "A call cannot be parked. Send it while it is wanted.")
+            result = await self.on_call(caller, call, arrival.frame.key)
+        except RemoteChildError as error:
+            if error.code in _AUDITED:
+                error.evidence["call"] = call.name
+                return await self._store.write(child.root, leased.perform, child.id, arrival, error)
+            result = audit.unaudited(error)
+
+        def with_standing(tx: Tx) -> Reply:
+            now = tx.need(Child, child.id)
+            return leased.reply(tx.now, now, now.attempts[number - 1], result)
+
+        return await self._store.read(with_standing)
 
     def _within_rate(self, child: Child, arrival: Arrival) -> bool:
         # By the key that signed, so nobody can use up another's share; and in two lanes, so that a

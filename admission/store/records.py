@@ -9,7 +9,7 @@ from admission.verifiers import Workload
 from remote_child.protocol.frames import Report, RequestKind, Stream
 from remote_child.protocol.replies import Accepted, CommandKind, Refusal
 from remote_child.protocol.states import ENDED, State
-from remote_child.protocol.values import Blob, Brief, Usage
+from remote_child.protocol.values import Blob, Brief, Grant, Usage
 
 CHILD_PREFIX = "ch_"
 INVITATION_PREFIX = "inv_"
@@ -90,6 +90,7 @@ class Attempt(Part, kw_only=True):
     admitted_at: float
     started_at: float | None = None
     placement: Placement | None = None
+    charged_to: int | None = None  # the attempt of its giver whose budget it draws on
 
     epoch: int = 1
     attach_key: str | None = None
@@ -137,17 +138,21 @@ class Child(Record, kw_only=True):
     """A task's row. It is a child from its first admission, when it gets its session."""
 
     table = "children"
-    columns = ("root", "family", "number", "name", "stage", "due_at", "lane", "tended_on", "tend_at")
+    columns = ("root", "family", "number", "name", "giver", "stage", "due_at", "lane", "tended_on", "tend_at")
 
     root: str  # the name of the parent at the top
     family: str  # that parent's session
     parent_session_id: str
     number: int
-    name: str
+    name: str  # below the first level, the path from there: `lead/tests`
     title: str
     depth: int = 1
     created_at: float
     session_id: str | None = None
+
+    giver: str | None = None  # the row of its direct parent, unless that is the root
+    starts: list[int] = []  # each time that it was queued, its giver's attempt
+    grant: Grant | None = None
 
     state: State
     reason: str | None = None
@@ -171,6 +176,8 @@ class Child(Record, kw_only=True):
     pending: dict[int, float | None] = {}  # each unacknowledged command's deadline
     continued_by: int | None = None  # the follow-up that the next attempt's brief carries
     asking: dict[str, float] = {}  # each open request's deadline
+    rising: dict[str, float] = {}  # when each of those passes to the next parent up
+    relayed: list[str] = []  # the open requests from below that it has passed up
     unread: int = 0  # its messages and requests in the inbox
 
     refusals: Allowance = field(default_factory=Allowance)
@@ -196,7 +203,11 @@ class Child(Record, kw_only=True):
 
     @property
     def lane(self) -> str | None:
-        return f"{self.family} {self.launch.lane}" if self.launch and self.state not in ENDED else None
+        return (
+            f"{self.parent_session_id} {self.launch.lane}"
+            if self.launch and self.state not in ENDED
+            else None
+        )
 
     @property
     def tended_on(self) -> str | None:
@@ -256,6 +267,15 @@ class Resolution(Part, kw_only=True):
     answer: str | None = None
 
 
+class Hop(Part, kw_only=True):
+    """A child that held a request from below, and passed it up."""
+
+    child: str
+    name: str
+    at: float
+    why: Literal["passed", "unanswered"]
+
+
 class Request(Record, kw_only=True):
     table = "requests"
     columns = ("child",)
@@ -269,6 +289,8 @@ class Request(Record, kw_only=True):
     default: str | None = None
     asked_at: float
     deadline: float
+    holder: str | None = None  # the child whose inbox it is in. None: the root
+    path: list[Hop] = []
     resolution: Resolution | None = None
 
 
@@ -301,7 +323,7 @@ class Holding(Record, kw_only=True):
     digest: str
     size: int
     stored: bool = False
-    given: bool = False  # by the parent, so outside the child's quota
+    given: bool = False  # by its parent, or to its child, so outside the child's quota
     expires_at: float | None = None
 
 

@@ -14,11 +14,12 @@ STEPS = [
     CREATE TABLE parents (id {text} PRIMARY KEY, body {bytes} NOT NULL);
     CREATE TABLE children (
         id {text} PRIMARY KEY, root {text} NOT NULL, family {text} NOT NULL, number BIGINT NOT NULL,
-        name {text} NOT NULL, stage {text} NOT NULL, due_at {real}, lane {text}, tended_on {text},
-        tend_at {real}, body {bytes} NOT NULL
+        name {text} NOT NULL, giver {text}, stage {text} NOT NULL, due_at {real}, lane {text},
+        tended_on {text}, tend_at {real}, body {bytes} NOT NULL
     );
     CREATE UNIQUE INDEX children_in_order ON children (family, number);
     CREATE INDEX children_by_name ON children (root, name);
+    CREATE INDEX children_by_giver ON children (giver, number) WHERE giver IS NOT NULL;
     CREATE INDEX children_by_stage ON children (stage, family, number);
     CREATE INDEX children_due ON children (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX children_tended ON children (tended_on) WHERE tended_on IS NOT NULL;

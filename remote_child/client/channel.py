@@ -1,6 +1,11 @@
 """What carries a parent's calls. A root's goes to the control API, and a child's under its lease."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from remote_child.protocol.errors import Code, RemoteChildError
 
 T = TypeVar("T")
 
@@ -19,3 +24,12 @@ class Channel(Protocol):
     async def call(self, name: str, result: type[T], /, key: str | None = None, **arguments: Any) -> T: ...
 
     async def send(self, name: str, /, key: str | None = None, **arguments: Any) -> Answer: ...
+
+
+def encode_arguments(arguments: Mapping[str, object]) -> bytes:
+    try:
+        return msgspec.json.encode({field: value for field, value in arguments.items() if value is not None})
+    except UnicodeEncodeError:
+        raise RemoteChildError(
+            Code.INVALID, "A value is not valid UTF-8. Convert it, and try again."
+        ) from None

@@ -36,59 +36,12 @@ class SpawnOptions(Where, TaskOptions, total=False):
     pass
 
 
-class BaseParent(ABC):
+class Overseer:
+    """All but starting children, which needs a workspace to send."""
+
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.inbox = Inbox(channel)
-
-    async def spawn(
-        self,
-        task: str,
-        *,
-        folder: str | Path | None = None,
-        to: Destination | None = None,
-        workspace: Workspace | bool = True,
-        key: str | None = None,
-        **options: Unpack[SpawnOptions],
-    ) -> Child:
-        """Hand a task to a new child, and return at once. `folder` stands in for the working directory.
-
-        The child starts from a `snapshot` of that folder's repository, unless given one or told False.
-        `to` is a `destination`, in place of the options that make one.
-        """
-        where = cast(Where, {name: value for name, value in options.items() if name in Where.__annotations__})
-        what = cast(TaskOptions, {name: value for name, value in options.items() if name not in where})
-        if to and where:
-            raise TypeError(f"give either `to` or {next(iter(where))!r}")
-        to = to or await self.destination(folder, **where)
-        if workspace is True:
-            workspace = await self.snapshot(folder or to.wish.folder, to=to)
-        if workspace:
-            what["inputs"] = {**workspace.inputs, **what.get("inputs", {})}
-        info = await self.channel.call(
-            "spawn",
-            views.ChildInfo,
-            key,
-            task=await describe_task(self.channel, task, what),
-            wish=replace(to.wish, remotes=workspace.remotes) if workspace else to.wish,
-            environment=environment(self.channel),
-        )
-        return Child(self.channel, info)
-
-    async def destination(self, folder: str | Path | None = None, **where: Unpack[Where]) -> Destination:
-        """Where a `spawn` with these options would lead. It raises whatever would refuse that spawn."""
-        wish = {name: value for name, value in where.items() if value is not None} | {
-            "labels": tasks.several(where.get("labels", ())),
-            "command": tasks.several(where.get("command", ())),
-            "folder": str(Path.cwd() / (folder or "")) if self.channel.on_host else None,
-        }
-        return await self.channel.call(
-            "destination", Destination, wish=wish, environment=environment(self.channel)
-        )
-
-    @abstractmethod
-    async def snapshot(self, folder: str | Path | None = None, *, to: Destination | None = None) -> Workspace:
-        """Send the working tree as it is now, once for any number of children that go `to` one place."""
 
     async def targets(self) -> list[TargetInfo]:
         """The targets that this parent may use, with their load and health."""
@@ -100,7 +53,7 @@ class BaseParent(ABC):
 
     async def child(self, name: str) -> Child:
         """The child with that name, child id or invitation id."""
-        return Child(self.channel, await self.channel.call("show", views.ChildInfo, name=name))
+        return self._handle(await self.channel.call("show", views.ChildInfo, name=name))
 
     async def children(
         self,
@@ -109,7 +62,7 @@ class BaseParent(ABC):
         limit: int | None = None,
         session_id: str | None = None,
     ) -> list[views.ChildInfo]:
-        """This parent's children, oldest first. With `limit`, that many of the latest."""
+        """A root's whole tree, or a child's own children, oldest first. With `limit`, the latest."""
         found: list[views.ChildInfo] = []
         before = None
         while size := _PAGE if limit is None else min(_PAGE, limit - len(found)):
@@ -155,3 +108,61 @@ class BaseParent(ABC):
     async def delete(self, name: str) -> views.ChildInfo:
         """Delete a child. Deleting it again does nothing."""
         return await self.channel.call("delete", views.ChildInfo, name=name)
+
+    def _handle(self, info: views.ChildInfo) -> Child:
+        return Child(self.channel, info)
+
+
+class BaseParent(Overseer, ABC):
+    async def spawn(
+        self,
+        task: str,
+        *,
+        folder: str | Path | None = None,
+        to: Destination | None = None,
+        workspace: Workspace | bool = True,
+        key: str | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> Child:
+        """Hand a task to a new child, and return at once. `folder` stands in for the working directory.
+
+        The child starts from a `snapshot` of that folder's repository, unless given one or told False.
+        `to` is a `destination`, in place of the options that make one.
+        """
+        where = cast(Where, {name: value for name, value in options.items() if name in Where.__annotations__})
+        what = cast(TaskOptions, {name: value for name, value in options.items() if name not in where})
+        if to and where:
+            raise TypeError(f"give either `to` or {next(iter(where))!r}")
+        to = to or await self.destination(folder, **where)
+        if workspace is True:
+            workspace = await self.snapshot(
+                folder or to.wish.folder, to=to, portable=bool(what.get("grant_on"))
+            )
+        if workspace:
+            what["inputs"] = {**workspace.inputs, **what.get("inputs", {})}
+        info = await self.channel.call(
+            "spawn",
+            views.ChildInfo,
+            key,
+            task=await describe_task(self.channel, task, what),
+            wish=replace(to.wish, remotes=workspace.remotes) if workspace else to.wish,
+            environment=environment(self.channel),
+        )
+        return self._handle(info)
+
+    async def destination(self, folder: str | Path | None = None, **where: Unpack[Where]) -> Destination:
+        """Where a `spawn` with these options would lead. It raises whatever would refuse that spawn."""
+        wish = {name: value for name, value in where.items() if value is not None} | {
+            "labels": tasks.several(where.get("labels", ())),
+            "command": tasks.several(where.get("command", ())),
+            "folder": str(Path.cwd() / (folder or "")) if self.channel.on_host else None,
+        }
+        return await self.channel.call(
+            "destination", Destination, wish=wish, environment=environment(self.channel)
+        )
+
+    @abstractmethod
+    async def snapshot(
+        self, folder: str | Path | None = None, *, to: Destination | None = None, portable: bool = False
+    ) -> Workspace:
+        """Send the working tree as it is now, once for any number of children that go `to` one place."""

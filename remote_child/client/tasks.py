@@ -26,6 +26,9 @@ class TaskOptions(TypedDict, total=False):
     deny: Iterable[str]
     time_limit: Duration | None
     max_cost_usd: float | None
+    depth: int | None  # how many levels of children it may have below it
+    max_children: int | None  # how many attempts it may begin there, retries included
+    grant_on: Iterable[str]  # the targets that they may run on
     inputs: Mapping[str, Blob]  # from `Parent.upload`
 
 
@@ -71,8 +74,19 @@ async def describe_task(channel: Channel, text: str, options: TaskOptions) -> di
             "policy": {"allow": several(options.get("allow", ())), "deny": several(options.get("deny", ()))},
             "time_limit": seconds(options.get("time_limit")),
             "max_cost_usd": options.get("max_cost_usd"),
+            "grant": _grant(options),
         },
     }
+
+
+def _grant(options: TaskOptions) -> dict[str, object] | None:
+    depth, children = options.get("depth"), options.get("max_children")
+    targets = several(options.get("grant_on", ()))
+    if not depth and (children is not None or targets):
+        raise RemoteChildError(Code.INVALID, "A leaf has no children to count or place. Give --depth too.")
+    if children is not None and children < 1:
+        raise RemoteChildError(Code.INVALID, "Allow one child or more, or leave --depth out.")
+    return {"depth": depth, "children": children or 0, "targets": targets} if depth else None
 
 
 def several(values: Iterable[str]) -> list[str]:

@@ -97,6 +97,13 @@ class Checkpoint(Artifact, frozen=True):
     """An artifact that the next attempt is given."""
 
 
+class Call(Op, frozen=True):
+    """A parent's call, by a child that holds a grant. The frame's key is its idempotency key."""
+
+    name: Label
+    arguments: bytes  # JSON
+
+
 class Report(Op, frozen=True):
     """The attempt's end, and all that it produced."""
 
@@ -124,6 +131,7 @@ Operation = (
     | Get
     | Artifact
     | Checkpoint
+    | Call
     | Report
 )
 

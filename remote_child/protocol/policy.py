@@ -6,6 +6,7 @@ nothing else is special. The worker applies the policy too, so it holds while th
 
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from remote_child.protocol.errors import Code, RemoteChildError
 _PATH_KINDS = frozenset({"read", "edit", "delete", "move"})
 # Whatever lets a shell run a second command, or write where the first would not.
 _SHELL_JOINT = re.compile(r"[;&|<>`()\n\r]|\$[{\['\"]")
+_ANY_COMMAND = frozenset({"*", "*:*", "execute:*"})
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
@@ -43,8 +45,24 @@ class Policy(Struct, frozen=True, omit_defaults=True):
         if any(_matches(pattern, reading) for pattern in self.deny for reading in readings):
             return "deny"
         if compound:
-            return "allow" if {"*", "*:*", "execute:*", whole}.intersection(self.allow) else None
+            return "allow" if (_ANY_COMMAND | {whole}).intersection(self.allow) else None
         return "allow" if any(_matches(pattern, whole) for pattern in self.allow) else None
+
+    def covers(self, pattern: str) -> bool:
+        """Whether these allow patterns match all that `pattern` would allow. In doubt, they do not."""
+        if pattern in self.allow:
+            return True
+        compound = pattern.startswith("execute:") and _SHELL_JOINT.search(pattern)
+        if (compound or pattern in _ANY_COMMAND) and _ANY_COMMAND.isdisjoint(self.allow):
+            return False
+        # Read as text, its `*` can be matched only by a `*` of ours, which would match anything there.
+        return any(all(_matches(own, reading) for reading in _with_bare_forms(pattern)) for own in self.allow)
+
+
+def _with_bare_forms(pattern: str) -> Iterator[str]:
+    yield pattern
+    while pattern.endswith(" *"):
+        yield (pattern := pattern[:-2])
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -69,6 +69,13 @@ class Chunk(_Result, frozen=True):
     data: bytes
 
 
+class Returned(_Result, frozen=True):
+    """The result of a `Call`."""
+
+    body: bytes
+    is_json: bool
+
+
 class Refusal(_Result, frozen=True):
     code: str
     message: str
@@ -80,7 +87,7 @@ class Refusal(_Result, frozen=True):
         return RemoteChildError(self.code, f"{self.message} ({self.code}{where})")
 
 
-Result = Admitted | Beat | Attached | Accepted | Chunk | Refusal
+Result = Admitted | Beat | Attached | Accepted | Chunk | Returned | Refusal
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):

@@ -47,6 +47,14 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     model: Label | None = None
 
 
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """The right to have children. The service fills in what its giver leaves out."""
+
+    depth: Count  # levels below its holder
+    children: Count = 0  # attempts begun below it, at any level, for each attempt of its own
+    targets: Annotated[tuple[Label, ...], Meta(max_length=100)] = ()
+
+
 class Brief(Struct, frozen=True, omit_defaults=True):
     """What a parent asks of a child. The worker sees it only once admitted."""
 
@@ -55,7 +63,8 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     inputs: dict[ArtifactName, Blob] = {}
     policy: Policy = Policy()
     time_limit: Amount | None = None
-    max_cost_usd: Amount | None = None
+    max_cost_usd: Amount | None = None  # with a grant, this covers all that is below it too
+    grant: Grant | None = None  # None: a leaf
 
 
 class Identity(Struct, frozen=True):

@@ -18,6 +18,7 @@ from worker_sdk.child import Child
 from worker_sdk.commands import Instruction, InstructionKind
 from worker_sdk.requests import Unanswered
 from worker_sdk.tasks import cancel, first
+from worker_sdk.wrapper.family import Family
 from worker_sdk.wrapper.subcommands import UNANSWERED
 
 Handler = Callable[..., Awaitable[object]]
@@ -36,6 +37,7 @@ class SideChannel:
     def __init__(self, child: Child, path: Path) -> None:
         self._child, self.path = child, path
         self._calls: set[asyncio.Task[None]] = set()
+        family = Family(child)
         self.handlers: dict[str, Handler] = {
             "send": child.send,
             "ask": child.ask,
@@ -45,6 +47,9 @@ class SideChannel:
             "checkpoint": self._checkpoint,
             "artifact": self._artifact,
             "restore": self._restore,
+            "spawn": family.spawn,
+            "apply": family.apply,
+            "forward": family.forward,
         }
 
     async def __aenter__(self) -> None:

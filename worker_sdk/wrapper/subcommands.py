@@ -34,6 +34,7 @@ class Duration(click.ParamType[float]):
 def call(name: str, /, **arguments: object) -> Iterator[Any]:
     """Call the wrapper. Leaving the block confirms that the result was passed on."""
     if not (path := os.environ.get(SOCKET_VARIABLE)):
+        name = str(context.command.name) if (context := click.get_current_context(silent=True)) else name
         raise RemoteChildError(
             Code.INVALID,
             f"`{name}` works only inside a COMMAND that remote-child-worker started. "
@@ -59,7 +60,7 @@ def call(name: str, /, **arguments: object) -> Iterator[Any]:
             return
 
 
-def _text(words: tuple[str, ...]) -> str:
+def text_of(words: tuple[str, ...]) -> str:
     if words != ("-",):
         return os.fsencode(" ".join(words)).decode(errors="replace")
     if len(data := sys.stdin.buffer.read(_LONGEST_TEXT + 1)) > _LONGEST_TEXT:
@@ -80,7 +81,7 @@ _file = click.argument(
 @click.argument("text", nargs=-1, required=True)
 def send(text: tuple[str, ...]) -> None:
     """Put a message in the parent's inbox. With `-`, read it from standard input."""
-    with call("send", text=_text(text)):
+    with call("send", text=text_of(text)):
         pass
 
 
@@ -91,7 +92,7 @@ def send(text: tuple[str, ...]) -> None:
 @_timeout
 def ask(question: tuple[str, ...], **settings: object) -> None:
     """Ask a question and print the answer. Exits 3 if none comes and there is no default."""
-    with call("ask", question=_text(question), **settings) as answer:
+    with call("ask", question=text_of(question), **settings) as answer:
         print(answer)
 
 
@@ -100,7 +101,7 @@ def ask(question: tuple[str, ...], **settings: object) -> None:
 @_timeout
 def permit(operation: tuple[str, ...], timeout: float | None) -> None:
     """Ask permission, as in `permit 'execute:make deploy'`. Exits 0 if granted and 1 if not."""
-    with call("permit", operation=_text(operation), timeout=timeout) as granted:
+    with call("permit", operation=text_of(operation), timeout=timeout) as granted:
         pass
     sys.exit(0 if granted else NO)
 

@@ -1,0 +1,57 @@
+"""How a child's child is launched. The child chooses among its targets, and all else is as its root said."""
+
+from collections import Counter
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from admission.rules import family, placing
+from admission.store import Tx
+from admission.store.placement import Launch
+from admission.store.records import Child
+from admission.targets import Target, Targets
+from admission.views import Wish
+from remote_child.protocol.errors import Code, RemoteChildError
+
+
+def launch(giver: Child, wish: Wish, targets: Targets) -> Launch:
+    own, granted = giver.launch or Launch(), giver.grant.targets if giver.grant else ()
+    if own.zone and wish.zone not in (None, own.zone):
+        raise RemoteChildError(
+            Code.FORBIDDEN, f"{giver.name} is bound to the zone {own.zone}, as its children are. Omit --zone."
+        )
+    own = replace(own, failures=0, lane="")
+    common = replace(own, zone=own.zone or wish.zone, parallel=wish.parallel)
+    home = _fitting(targets, own) if giver.launch else {}
+    # Where the giver could itself have been placed, its children run what it runs.
+    beside = replace(
+        common,
+        on=wish.on or own.on,
+        labels=tuple(sorted({*own.labels, *wish.labels})),
+        granted=tuple(name for name in granted if name in home),
+    )
+    only = granted[0] if len(granted) == 1 else None
+    with_command = replace(
+        common, on=wish.on or only, labels=wish.labels, granted=granted, repo=None, workflow=None, ref=None
+    )
+    # Any other target runs its own `run` or workflow, and the giver's command only if it has neither.
+    as_configured = replace(with_command, command=(), acp=False)
+    ways = (beside, as_configured, with_command)
+    return next((way for way in ways if _fitting(targets, way)), as_configured)
+
+
+def check_capacity(tx: Tx, giver: Child, fit: dict[str, Target]) -> None:
+    """A child that could start only once those above it had ended would never start."""
+    above = Counter(each.tended_on for each in family.lineage(tx, giver))
+    if all(target.capacity and above[name] >= target.capacity for name, target in fit.items()):
+        raise RemoteChildError(
+            Code.QUOTA_EXCEEDED,
+            f"{giver.name} and those above it take up all the capacity of {', '.join(fit)}. "
+            "Use another target, or raise its capacity in config.toml.",
+        )
+
+
+def _fitting(targets: Targets, launch: Launch) -> dict[str, Target]:
+    with suppress(RemoteChildError):
+        return placing.candidates(targets, launch)
+    return {}

@@ -1,1 +1,0 @@
-from remote_child.client.tasks import TaskOptions as TaskOptions

@@ -1,0 +1,117 @@
+"""A child as a parent: a root's own client, with its calls carried under the lease."""
+
+import hashlib
+import os
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import msgspec
+
+from remote_child import views
+from remote_child.client import child as handles
+from remote_child.client.channel import Channel, T, encode_arguments
+from remote_child.client.parent import BaseParent, SpawnOptions
+from remote_child.client.tasks import Workspace
+from remote_child.git.snapshot import SNAPSHOT, SPARE
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Call, Put
+from remote_child.protocol.replies import Returned
+from worker_sdk.channel import new_key
+from worker_sdk.child import Child
+from worker_sdk.session import Session
+from worker_sdk.workspace import CHANGES
+
+if TYPE_CHECKING:
+    from remote_child.client.patches import Applied
+
+Run = Callable[[Coroutine[Any, Any, Any]], Coroutine[Any, Any, Any]]
+
+
+class LeasedChannel:
+    """While the service is away, a call waits for it. `run` takes work to the session's thread."""
+
+    on_host = False
+
+    def __init__(self, session: Session, run: Run) -> None:
+        self._session, self._run = session, run
+
+    async def call(self, name: str, result: type[T], /, key: str | None = None, **arguments: Any) -> T:
+        return msgspec.json.decode((await self.send(name, key, **arguments)).body, type=result)
+
+    async def send(self, name: str, /, key: str | None = None, **arguments: Any) -> Returned:
+        channel = self._session.channel
+        if name == "put":  # as JSON, a chunk would not fit a frame
+            await self._run(channel.deliver(Put(**arguments)))
+            return Returned(b"null", is_json=True)
+        if text := arguments.get("text"):
+            arguments["text"] = self._session.redactor.text(text)
+        call = Call(name, encode_arguments(arguments))
+        once = hashlib.sha256(os.fsencode(key)).hexdigest() if key else new_key()
+        if not isinstance(result := (await self._run(channel.deliver(call, key=once))).body, Returned):
+            raise RemoteChildError(Code.FRAME_MALFORMED)
+        return result
+
+
+class AsParent(BaseParent):
+    """`child.as_parent`. It sees its own children alone, and gives them no more than it holds."""
+
+    def __init__(self, child: Child, session: Session, run: Run) -> None:
+        super().__init__(LeasedChannel(session, run))
+        self._child, self._redactor = child, session.redactor
+
+    async def spawn(
+        self,
+        task: str,
+        *,
+        folder: str | Path | None = None,
+        to: views.Destination | None = None,
+        workspace: Workspace | bool = True,
+        key: str | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> handles.Child:
+        """Hand a task to a new child, which starts from this child's workspace unless told False."""
+        if folder is not None:
+            raise RemoteChildError(Code.FORBIDDEN, "A child hands down its own workspace. Name no folder.")
+        return await super().spawn(self._redactor.text(task), to=to, workspace=workspace, key=key, **options)
+
+    async def snapshot(
+        self, folder: str | Path | None = None, *, to: views.Destination | None = None, portable: bool = False
+    ) -> Workspace:
+        """The tree that this child was sent, which the service still holds, and its changes so far."""
+        inputs = {
+            name: blob
+            for name, blob in self._child.brief.inputs.items()
+            if name in (SNAPSHOT, SPARE) or name.startswith(CHANGES)
+        }
+        if workspace := self._child.workspace:
+            async with workspace.changes() as patch:
+                if patch:
+                    inputs[f"{CHANGES}{self._child.identity.depth}"] = await self.upload(patch)
+        return Workspace(inputs, f"the workspace of {self._child.identity.name}" if inputs else "no files")
+
+    async def pass_up(self, request_id: str) -> views.Request:
+        """Hand a request to this child's own parent. The answer goes straight back to whoever asked."""
+        return await self.channel.call("pass_up", views.Request, id=request_id.strip())
+
+    def _handle(self, info: views.ChildInfo) -> handles.Child:
+        return _Below(self.channel, info, self._child)
+
+
+class _Below(handles.Child):
+    def __init__(self, channel: Channel, info: views.ChildInfo, giver: Child) -> None:
+        super().__init__(channel, info)
+        self._giver = giver
+
+    async def apply(
+        self, *, branch: str | None = None, conflicts: bool = False, folder: str | Path | None = None
+    ) -> "Applied":
+        """Merge its patch into the giver's workspace, and so into the giver's own patch."""
+        # Never the working directory: for a local child, that is the user's own clone.
+        if folder is None and self._giver.workspace:
+            folder = self._giver.workspace.folder
+        if folder is None:
+            raise RemoteChildError(
+                Code.INVALID, "This child has no workspace to apply it to. Work inside `workspace(child)`."
+            )
+        return await super().apply(branch=branch, conflicts=conflicts, folder=folder)
