@@ -12,9 +12,13 @@ from remote_child.text import one_line
 
 
 @click.command()
-@click.option("--repo", metavar="OWNER/REPO", help="[default: this clone's]")
-@click.option("--workflow", metavar="FILE", default=WORKFLOW, show_default=True)
-@click.option("--ref", help="The branch or tag that will be dispatched. [default: the default branch]")
+@click.option("--repo", metavar="OWNER/REPO", help="The repository to check. [default: this clone's]")
+@click.option(
+    "--workflow", metavar="FILE", default=WORKFLOW, show_default=True, help="The workflow to check."
+)
+@click.option(
+    "--ref", metavar="REF", help="The branch or tag that will be dispatched. [default: the default branch]"
+)
 @json_option
 @as_parent_with_loop
 async def doctor(parent: Parent, repo: str | None, workflow: str, ref: str | None, as_json: bool) -> int:

@@ -27,10 +27,12 @@ _SHAPING = ("acp", "secrets", "runs_on", "action")
 @click.option("--gate", is_flag=True, help="Run nothing, and admit the job for steps of your own.")
 @click.option("--acp", is_flag=True, help="COMMAND speaks the Agent Client Protocol.")
 @click.option("--secret", "secrets", multiple=True, metavar="NAME", help="Pass on this repository secret.")
-@click.option("--runs-on", metavar="LABEL", default="ubuntu-latest", show_default=True)
+@click.option(
+    "--runs-on", metavar="LABEL", default="ubuntu-latest", show_default=True, help="The job's runner."
+)
 @click.option("--action", metavar="OWNER/REPO@REF", help="Use a published action, and copy none.")
 @click.option("--trust", multiple=True, metavar="KEY", help="Also accept another machine's service key.")
-@click.option("--workflow", metavar="FILE", default=WORKFLOW, show_default=True)
+@click.option("--workflow", metavar="FILE", default=WORKFLOW, show_default=True, help="The file to write.")
 @click.option("--force", is_flag=True, help="Replace a workflow that is there. Its keys are kept.")
 @json_option
 @as_parent
