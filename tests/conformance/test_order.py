@@ -78,6 +78,7 @@ async def test_an_old_epoch_is_shut_out_but_for_the_final_report(world):
 
 
 async def test_retry_shuts_out_the_old_attempt_at_once_and_says_how_long_it_may_run(world):
+    await world.restart(message_rate=100)
     old = await world.running("job")
     lease_until = (await world.show("job")).lease_until
     await world.elapse(46)
