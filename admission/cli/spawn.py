@@ -76,7 +76,8 @@ async def spawn(
         raise click.UsageError("Give --untracked or --no-workspace, not both.")
     tasks = await _read(parent, texts, files)
     to = await parent.destination(**{key: options.pop(key) for key in Where.__annotations__})
-    sent = None if no_workspace else await parent.snapshot(to=to, untracked=untracked)
+    portable = bool(options["grant_on"])
+    sent = None if no_workspace else await parent.snapshot(to=to, untracked=untracked, portable=portable)
     spawned = []
     try:
         for number, task in enumerate(tasks, 1):

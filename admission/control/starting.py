@@ -59,15 +59,15 @@ async def invite(
     ttl: float | None = None,
     environment: Environment = (),
 ) -> views.Invited:
+    task = destinations.with_targets(context, task, None)
     workload, route = await _workload(context, job, environment), context.service.route
     minted = await context.write(_invite, context.key, task, workload, not route.public, ticket, ttl)
     return context.service.keyring.invitation(minted, route.address)
 
 
 async def spawn(context: Context, *, task: Task, wish: Wish, environment: Environment = ()) -> Json:
-    return await context.write_once(
-        orders.spawn, task, await destinations.checked(context, wish, environment)
-    )
+    launch = await destinations.checked(context, wish, environment)
+    return await context.write_once(orders.spawn, destinations.with_targets(context, task, launch), launch)
 
 
 async def retry(
@@ -125,9 +125,15 @@ async def _next_launch(
     context: Context, child: Child, environment: Environment, on: str | None
 ) -> Launch | None:
     """A new attempt is launched with the environment and the authority of whoever orders it."""
+    if child.grant:
+        destinations.check_usable(context, child.grant.targets)
     if child.launch is None and on is None:
         return None
     last = child.launch or Launch()
+    if child.giver:
+        labels = () if on else last.labels
+        wish = Wish(on=last.on if on is None else on, labels=labels, zone=last.zone, parallel=last.parallel)
+        return await destinations.checked(context, wish, environment, giver=child.giver)
     if not context.caller.on_host:
         last = replace(last, folder=None, clone=None, site={})
     wish = destinations.wish_of(last, context.dispatcher.targets, on)
