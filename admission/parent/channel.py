@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from admission.home import Home, Running, credential
+from remote_child.client.channel import encode_arguments
 from remote_child.protocol.errors import Code, RemoteChildError
 
 T = TypeVar("T")
@@ -54,14 +55,7 @@ class Channel(ABC):
         return msgspec.json.decode((await self.send(name, key, **arguments)).body, type=result)
 
     async def send(self, name: str, /, key: str | None = None, **arguments: Any) -> Answer:
-        try:
-            body = msgspec.json.encode(
-                {field: value for field, value in arguments.items() if value is not None}
-            )
-        except UnicodeEncodeError:
-            raise RemoteChildError(
-                Code.INVALID, "A value is not valid UTF-8. Convert it, and try again."
-            ) from None
+        body = encode_arguments(arguments)
         headers = {
             "Idempotency-Key": hashlib.sha256(os.fsencode(key)).hexdigest() if key else os.urandom(16).hex()
         }
