@@ -15,6 +15,7 @@ from remote_child.protocol.units import format_duration
 from remote_child.protocol.values import Brief, Grant
 
 USUAL_CHILDREN = 10
+_MOST_PATTERNS, _LONGEST_PATTERN = 50, 500  # the service matches them, so a child must not make that slow
 
 
 def from_root(brief: Brief) -> Brief:
@@ -84,6 +85,11 @@ def _grant(giver: Child, own: Grant, asked: Grant, children_left: int) -> Grant:
 
 
 def _policy(giver: Child, own: Policy, asked: Policy) -> Policy:
+    patterns = asked.allow + asked.deny
+    if len(patterns) > _MOST_PATTERNS or any(len(pattern) > _LONGEST_PATTERN for pattern in patterns):
+        raise RemoteChildError(
+            Code.TOO_LARGE, f"Give at most {_MOST_PATTERNS} patterns, of {_LONGEST_PATTERN} characters each."
+        )
     asked.check()
     if beyond := next((pattern for pattern in asked.allow if not own.covers(pattern)), None):
         raise _wider(giver, f"is not allowed all that {beyond!r:.120} matches", "Give a narrower pattern")

@@ -60,9 +60,10 @@ def page(
 def waited(tx: Tx, caller: Caller, names: list[str], mode: Literal["any", "all"]) -> views.Waited:
     """Only the requests that the caller holds are shown, so one that it has passed up ends no wait."""
     holder = caller.delegate.name if caller.delegate else None
+    shown = {name: show(tx, caller, name=name) for name in dict.fromkeys(names)}
     children = [
         replace(info, requests=[request for request in info.requests if request.held_by == holder])
-        for info in (show(tx, caller, name=name) for name in names)
+        for info in map(shown.__getitem__, names)
     ]
     why: Literal["ended", "request", "timeout"] = "timeout"
     if {"any": any, "all": all}[mode](child.ended for child in children):
