@@ -16,6 +16,7 @@ from msgspec import inspect as types
 from admission import Child, Parent, control, views
 from admission.cli import SECTIONS, cli
 from admission.config import Config
+from admission.control import delegating
 from remote_child.protocol import errors, frames, limits, replies, states
 from remote_child.protocol.units import format_duration, format_size
 
@@ -150,6 +151,10 @@ def calls() -> Lines:
         parameters = inspect.signature(function).parameters.values()
         rows.append((f"`{name}`", _parameters(each for each in parameters if each.kind is each.KEYWORD_ONLY)))
     return table(("Call", "Arguments"), rows)
+
+
+def delegated_calls() -> Lines:
+    yield code(sorted(delegating.CALLS)) + "."
 
 
 def frame_kinds() -> Lines:

@@ -1,0 +1,22 @@
+import sys
+import textwrap
+
+import pytest
+
+from tests.manual.pages import DOCS, blocks
+
+
+def test_the_parent_examples_run(laptop):
+    program, *fragments = blocks(DOCS / "parent.md", "python")
+    opening, ending = program.split("\n\n\nasyncio.run")
+    body = textwrap.indent("\n".join(fragments), " " * 8)
+    assert laptop.start(sys.executable, "-c", f"{opening}\n{body}\nasyncio.run{ending}").wait() == 0
+    assert [child["state"] for child in laptop.json("list")] == ["completed"] * 3
+
+
+@pytest.mark.parametrize("example", blocks(DOCS / "testing.md", "python"), ids=["parent", "worker"])
+async def test_the_test_kit_examples_pass(example, tmp_path):
+    defined = {}
+    exec(example, defined)
+    (test,) = (value for name, value in defined.items() if name.startswith("test_"))
+    await test(tmp_path)
