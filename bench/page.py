@@ -10,10 +10,11 @@ import click
 from bench import admissions, live, rig
 from remote_child.protocol.frames import Output, Request
 from remote_child.protocol.units import KIB, MIB
+from tests.conformance.world import accepted
 from tests.laptop import BIN
 from tests.page.browser import chromium, obstacle
 
-FEW, ROUNDS = 10, 20
+FEW, ROUNDS = 10, 9
 PIECE = (b"." * 63 + b"\n") * (2 * KIB)
 
 # From a key to the frame after the one that shows its effect.
@@ -46,7 +47,7 @@ async def measure(browser, count, output):
         loud, asking, *others = workers
         beating = [asyncio.create_task(live.stay_alive(worker)) for worker in others]
         for offset in range(0, output, len(PIECE)):
-            await loud.send(Output(offset, PIECE))
+            accepted(await loud.send(Output(offset, PIECE)))
         ui = laptop.start(BIN / "remote-child", "ui", "--no-open", "--parent", "bench-0", stdout=PIPE)
         page = await browser.new_page()
         await page.goto([ui.stdout.readline() for _ in range(2)][1].decode().strip())
@@ -59,8 +60,8 @@ async def measure(browser, count, output):
         figures["key_to_frame_ms"] = median([await page.evaluate(KEY_TO_FRAME) for _ in range(FEW - 1)])
         waits = []
         for number in range(1, ROUNDS + 1):
-            await asyncio.sleep(0.2)
-            await asking.send(Request("permission", f"execute:step {number}", 600))
+            await asyncio.sleep(0.4)  # within the message rate
+            accepted(await asking.send(Request("permission", f"execute:step {number}", 600)))
             waits.append(await until(page, ".card", number))
         figures["request_to_screen_ms"] = median(waits)
         await page.evaluate("(name) => void (location.hash = `child=${name}`)", loud.invited.name)

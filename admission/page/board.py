@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from admission import views
 from admission.parent import Parent
@@ -142,7 +143,9 @@ class Board:
 
     def _put(self, child: views.ChildInfo, *, touched: bool = False) -> None:
         """A `touched` row is sent even if it is the same, which tells the page that its timeline is not."""
-        row = msgspec.convert(child, Row, from_attributes=True)
+        # The root's to settle. One that was passed up is listed once, on the child that asked.
+        requests = [each for each in child.requests if each.held_by is None and each.name == child.name]
+        row = replace(msgspec.convert(child, Row, from_attributes=True), requests=requests)
         if touched or row.ref not in self._rows or self._rows[row.ref][1] != row:
             self._sequence += 1
             self._rows[row.ref] = self._sequence, row

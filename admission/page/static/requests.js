@@ -69,6 +69,7 @@ function card(row, request) {
       element("span", asksPermission ? "asks permission" : "asks"),
       element("span.deadline", lapse, until(request.deadline)),
     ),
+    request.path.length > 0 && element("p.path", `Passed up by ${request.path.map((hop) => hop.name).join(", then ")}`),
     // Never shortened, and above the buttons: an approval covers all of it.
     element(asksPermission ? "pre.subject" : "p.subject", { id: request.id }, request.subject),
     asksPermission ? verdicts(settle) : answers(request, settle),

@@ -61,7 +61,7 @@ function itemOf(row) {
     { id: row.ref, role: "treeitem", "aria-level": row.depth, "data-tone": tone(word) },
     element("span.fold", { "aria-hidden": true }),
     element("span.dot"),
-    element("span.name", row.name),
+    element("span.name", { title: row.name }, row.name.split("/").at(-1)),
     element("span.standing", word),
     element("span.title", { title: row.title }, row.title),
     element("span.where", place(row), " · ", since(row.created_at)),
