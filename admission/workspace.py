@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from remote_child.client.patches import Work as Work
 from remote_child.client.tasks import Workspace
 from remote_child.git import snapshot
 from remote_child.git.repository import Repository

@@ -11,12 +11,15 @@ from tempfile import TemporaryDirectory
 
 from remote_child.git import apply, checkout, patch
 from remote_child.git.patch import LARGEST_PATCH, PATCH, Patch, Tracker
-from remote_child.git.repository import Repository
+from remote_child.git.repository import Repository, terminated
 from remote_child.git.snapshot import SNAPSHOT, SPARE, Snapshot
 from remote_child.git.wording import listed
 from remote_child.protocol.errors import RemoteChildError
 from worker_sdk.child import Child
 from worker_sdk.tasks import cancel
+
+# With a depth, the name of an input: the patch of the child at that depth, when it spawned the next.
+CHANGES = "workspace.changes."
 
 _PAUSE = 3  # seconds between checkpoints, at least
 _PAUSE_PER_SECOND_SPENT = 10  # so that a large tree or a slow link costs a tenth of the time at most
@@ -49,6 +52,20 @@ class GitWorkspace:
         """Take the last checkpoint, once nothing is writing any more."""
         for group in (await self._checkpoint(final=True)).left_out:
             self._child.note(str(group))
+
+    @asynccontextmanager
+    async def changes(self) -> AsyncIterator[Path | None]:
+        """The patch as it is now, if it is not empty, for a child of this one to start from."""
+
+        def capture(file: Path) -> Path | None:
+            with self._busy:
+                if not (taken := self._tracker.capture()).files:
+                    return None
+                self._tracker.write(taken, file)
+                return file
+
+        with TemporaryDirectory(dir=self._file.parent) as scratch:
+            yield await asyncio.to_thread(capture, Path(scratch, PATCH))
 
     async def _checkpoint(self, *, final: bool) -> Patch:
         def capture() -> tuple[Patch, bool]:
@@ -83,6 +100,10 @@ async def prepare(child: Child, scratch: Path) -> GitWorkspace | None:
         folder.mkdir(parents=True, exist_ok=True)
     if repository is None:
         return None
+    for name in (f"{CHANGES}{depth}" for depth in range(1, child.identity.depth)):
+        if name in child.brief.inputs:
+            await child.download(child.brief.inputs[name], state / name)
+            base = await asyncio.to_thread(_take_on, repository, state / name, base)
 
     def track(base: str | None) -> Tracker:
         limit = min(LARGEST_PATCH, child.terms.artifacts // _PATCHES_IN_QUOTA)
@@ -107,8 +128,20 @@ async def prepare(child: Child, scratch: Path) -> GitWorkspace | None:
 
     if PATCH in child.checkpoints:
         await child.download(child.checkpoints[PATCH], state / PATCH)
-        return GitWorkspace(child, folder, await asyncio.to_thread(resume, state / PATCH), state)
-    return GitWorkspace(child, folder, await asyncio.to_thread(track, base), state)
+        tracker = await asyncio.to_thread(resume, state / PATCH)
+    else:
+        tracker = await asyncio.to_thread(track, base)
+    child.workspace = GitWorkspace(child, folder, tracker, state)
+    return child.workspace
+
+
+def _take_on(repository: Repository, file: Path, base: str | None) -> str | None:
+    """Make a giver's patch part of the starting tree, staged like a root's changes, and return that tree."""
+    changed, theirs = apply.to_tree(repository, file).files, patch.read(file)
+    repository.run(
+        "update-index", "--add", "--remove", "--replace", "-z", "--stdin", feed=terminated(changed)
+    )
+    return theirs.tree if theirs.base == base else None
 
 
 async def _restore(
