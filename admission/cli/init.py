@@ -64,8 +64,8 @@ async def init(
     parse_service_keys("\n".join(trust))
     root, path = repository_root(Path.cwd()), path_of(workflow)
     plan = Plan(
-        runner=_checked("--runs-on", runs_on, r"\S.*", "ubuntu-latest"),
-        run=_shell_line(command) if command else None,
+        runner=_runner(runs_on),
+        run=_shell_line(command, root) if command else None,
         acp=acp,
         agent=AGENTS[agent] if agent else None,
         secrets=[_checked("--secret", name, r"(?i:(?!GITHUB_))[A-Za-z_]\w*", "API_KEY") for name in secrets],
@@ -92,12 +92,27 @@ def _checked(option: str, value: str, pattern: str, example: str) -> str:
     return value
 
 
-def _shell_line(command: tuple[str, ...]) -> str:
+def _runner(given: str) -> str:
+    from admission.setup.mistakes import names_windows
+
+    labels = _checked(
+        "--runs-on", given.strip("[] "), r"\w[\w ./=+-]*(, *\w[\w ./=+-]*)*", "self-hosted,linux"
+    )
+    if names_windows(labels.split(",")):
+        raise RemoteChildError(Code.INVALID, "The action cannot run on Windows. Choose Linux or macOS.")
+    return labels
+
+
+def _shell_line(command: tuple[str, ...], root: Path) -> str:
     """One quoted argument is a line for the shell already, unless it names a file."""
     if not command[0].strip():
         raise RemoteChildError(Code.INVALID, "COMMAND is empty. Give the program that does the work.")
-    is_line = len(command) == 1 and not os.access(command[0], os.F_OK)
-    return command[0] if is_line else shlex.join(command)
+    program, *arguments = command
+    if not os.access(program, os.F_OK):
+        return shlex.join(command) if arguments else program
+    if "/" in program and (file := Path(os.path.normpath(Path.cwd() / program))).is_relative_to(root):
+        program = f"./{file.relative_to(root)}"  # the job starts it from the root of its own checkout
+    return shlex.join([program, *arguments])
 
 
 def _account(written: "Written", secrets: list[str], workflow: str) -> str:

@@ -37,6 +37,15 @@ def mistakes(workflow: Workflow, service_key: str | None) -> Iterator[Finding]:
         yield _problem("No step uses the action.", "Run `remote-child init --force -- COMMAND`.")
 
 
+def names_windows(runner: object) -> bool:
+    """`runs-on` is a label, a list of them, or a table with `labels`."""
+    labels = table(runner).get("labels", runner)
+    return any(
+        text(label).lower().startswith("windows")
+        for label in (labels if isinstance(labels, list) else [labels])
+    )
+
+
 def _trigger(top: Table) -> Iterator[Finding]:
     inputs = table(table(table(top.get("on")).get("workflow_dispatch")).get("inputs"))
     if "invitation" not in inputs:
@@ -58,7 +67,7 @@ def _job(use: Use, top: Table) -> Iterator[Finding]:
             f"{job} may not ask for an identity token.",
             "Add `permissions: {contents: read, id-token: write}` to it.",
         )
-    if text(use.job.get("runs-on")).startswith("windows"):
+    if names_windows(use.job.get("runs-on")):
         yield _problem(f"{job} runs on Windows, which the action refuses.", "Use `runs-on: ubuntu-latest`.")
     if "matrix" in table(use.job.get("strategy")):
         yield _warning(f"{job} has a matrix, and an invitation admits one job.", "Spawn a child for each.")

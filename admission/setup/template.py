@@ -1,5 +1,6 @@
 """The workflow that `init` writes."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ _FINISH_FROM_OUTSIDE = """\
 class Plan:
     """With neither `run` nor `agent`, the action is a gate."""
 
-    runner: str
+    runner: str  # a label, or several with commas between
     run: str | None = None
     acp: bool = False
     agent: Agent | None = None
@@ -74,7 +75,9 @@ class Plan:
 
 
 def render(plan: Plan, keys: Sequence[str]) -> str:
-    return _HEAD.replace("RUNNER", _scalar(plan.runner)) + indent("\n".join(_steps(plan, keys)), " " * 6)
+    labels = [label.strip() for label in plan.runner.split(",")]
+    runner = _scalar(plan.runner) if len(labels) == 1 else json.dumps(labels)
+    return _HEAD.replace("RUNNER", runner) + indent("\n".join(_steps(plan, keys)), " " * 6)
 
 
 def _steps(plan: Plan, keys: Sequence[str]) -> Iterator[str]:
@@ -84,7 +87,9 @@ def _steps(plan: Plan, keys: Sequence[str]) -> Iterator[str]:
     yield _CHECKOUT
     if agent:
         env |= {name: _scalar(value) for name, value in agent.env.items()}
-        yield "- uses: actions/setup-node@v6\n" + _table("with", {"node-version": _scalar(agent.node)})
+        # Its cache fails where there is no lock file, and would pass the agent's files to other workflows.
+        node = {"node-version": _scalar(agent.node), "package-manager-cache": "false"}
+        yield "- uses: actions/setup-node@v6\n" + _table("with", node)
         yield f"- name: Install {agent.title}\n  run: {_scalar(agent.install)}\n"
 
     inputs = {"trust": "|" + "".join(f"\n      {key}" for key in keys)}

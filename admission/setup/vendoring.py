@@ -20,6 +20,7 @@ _SIGN = "actions/start.sh"  # written first, so that a copy that was cut short i
 _OURS = {
     NOTICE_FILE: NOTICE,
     ".gitattributes": "* text=auto eol=lf linguist-vendored linguist-generated\n",
+    ".ruff.toml": '# This is not for the repository\'s own rules.\nexclude = ["*"]\nforce-exclude = true\n',
     ".gitignore": "# The action needs all of its files, whatever is ignored elsewhere.\n!*\n__pycache__/\n",
 }
 

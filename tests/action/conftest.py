@@ -1,10 +1,13 @@
 import os
+import secrets
 import subprocess
 import sys
 
 import pytest
 
+from admission.testing import StandInGitHub
 from tests.action.runner import ROOT, Runner
+from tests.laptop import Laptop
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +24,14 @@ def wheels(tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture(scope="module")
+def shared_laptop(tmp_path_factory):
+    with StandInGitHub() as github, Laptop(tmp_path_factory.mktemp("laptop"), github) as laptop:
+        yield laptop
+
+
 @pytest.fixture
-def runner(tmp_path, laptop):
-    return Runner(tmp_path, laptop)
+def runner(tmp_path, shared_laptop):
+    """Each test is another parent of one service, which saves starting it."""
+    shared_laptop.env["REMOTE_CHILD_PARENT"] = secrets.token_hex(4)
+    return Runner(tmp_path, shared_laptop)

@@ -70,6 +70,7 @@ def test_one_run_names_every_fault(laptop, github, monkeypatch):
         ("      marker:", "      level:\n        required: true\n      marker:", "problem", "`level`"),
         ("id-token: write", "id-token: none", "problem", "id-token: write"),
         ("ubuntu-latest", "windows-2025", "problem", "Windows"),
+        ("ubuntu-latest", "{labels: [self-hosted, Windows]}", "problem", "Windows"),
         ("actions/checkout@v6", "actions/cache@v4", "problem", "checkout"),
         (KEY, f"# {KEY}", "problem", "remote-child init"),
         (KEY, f"{KEY} laptop", "problem", "no service key"),

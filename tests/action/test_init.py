@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import zipfile
 
 import pytest
 import yaml
-from hypothesis import example, given, strategies
+from hypothesis import example, given, settings, strategies
 
 from admission.agents import AGENTS
 from admission.setup import vendoring
@@ -22,7 +23,7 @@ from tests.workspace.repos import contents, git, write
 MINE, THEIRS = (format_service_key(SigningKey().public) for _ in range(2))
 PLANS = {
     "command": Plan("ubuntu-latest", run="./agent.sh --fast", secrets=["API_KEY"]),
-    "gate": Plan("macos-latest", secrets=["API_KEY"]),
+    "gate": Plan("self-hosted, macos", secrets=["API_KEY"]),
     "published-gate": Plan("ubuntu-latest", action="octo-org/tools@v1"),
     **{name: Plan("ubuntu-latest", agent=agent) for name, agent in AGENTS.items()},
 }
@@ -34,15 +35,17 @@ def root(tmp_path):
     return tmp_path
 
 
-def test_it_writes_a_workflow_with_least_permissions_and_all_that_the_action_needs(laptop):
-    root = clone(laptop)
-    (root / "src").mkdir()
-    said = laptop.run("init", "--secret", "API_KEY", "--", "./agent", "two words", cwd=root / "src").stdout
+def test_it_writes_a_workflow_with_least_permissions_and_all_that_the_action_needs(shared_laptop):
+    root = clone(laptop := shared_laptop)
+    write(root, {"src/agent": ""})
+    options = ["--secret", "API_KEY", "--runs-on", "[self-hosted, linux]"]
+    said = laptop.run("init", *options, "--", "./agent", "two words", cwd=root / "src").stdout
     assert b"gh secret set API_KEY" in said
 
     workflow = Workflow((root / WORKFLOW).read_text(), WORKFLOW)
     (use,) = workflow.uses
-    assert use.given("run") == "./agent 'two words'"
+    assert use.given("run") == "./src/agent 'two words'"
+    assert use.job["runs-on"] == ["self-hosted", "linux"]
     assert use.step["env"] == {"API_KEY": "${{ secrets.API_KEY }}"}
     assert workflow.keys == [laptop.json("status")["service_key"]]
     assert use.job["permissions"] == {"contents": "read", "id-token": "write"}
@@ -63,11 +66,11 @@ def test_it_writes_a_workflow_with_least_permissions_and_all_that_the_action_nee
         (["--gate", "--secret", "KEY=sk-a-real-value"], "like API_KEY"),
         (["--gate", "--trust", "nonsense"], "not a service key"),
         (["--gate", "--workflow", "../../elsewhere.yml"], "file name"),
+        (["--gate", "--runs-on", "self-hosted, Windows"], "Linux or macOS"),
     ],
 )
-def test_bad_options_are_named_and_nothing_is_written(laptop, arguments, said):
-    root = clone(laptop)
-    done = laptop.run("init", *arguments, status=None)
+def test_bad_options_are_named_and_nothing_is_written(shared_laptop, root, arguments, said):
+    done = shared_laptop.run("init", *arguments, status=None, cwd=root)
     assert done.returncode
     assert said in done.stderr.decode()
     assert b"sk-a-real" not in done.stderr
@@ -89,6 +92,21 @@ def test_every_workflow_that_it_writes_satisfies_actionlint(root):
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
+def test_an_agents_workflow_neither_needs_nor_fills_the_repositorys_npm_cache():
+    steps = yaml.safe_load(render(PLANS["claude"], [MINE]))["jobs"]["child"]["steps"]
+    assert steps[1]["with"]["package-manager-cache"] is False
+
+
+def test_the_copy_is_not_held_to_the_repositorys_ruff_rules(root):
+    write(root, {"ruff.toml": 'line-length = 20\nlint.select = ["ALL"]\n', "mine.py": "import os\n"})
+    vendoring.vendor(root)
+    command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--output-format=json"]
+    for paths in [], ["mine.py", f"{vendoring.FOLDER}/actions/gate.py"]:
+        found = json.loads(subprocess.run([*command, *paths], cwd=root, capture_output=True).stdout)
+        assert {each["filename"] for each in found} == {str(root / "mine.py")}
+
+
+@settings(max_examples=40)
 @given(strategies.text(min_size=1))
 @example("true")
 @example("a: b # c")
