@@ -13,7 +13,10 @@ _POLL_SECONDS = 0.5
 
 
 class LaterSteps:
-    """Knows them by `mark`, a variable that the gate exports with its value, or by their descent."""
+    """Knows them by `mark`, a variable that the gate exports with its value, or by their descent.
+
+    A step's first process is also known as the runner's child, since macOS can hide a shell's variables.
+    """
 
     def __init__(self, mark: tuple[str, str]) -> None:
         self._mark = mark
@@ -47,7 +50,8 @@ class LaterSteps:
     def _is_marked(self, process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):
             env = process.environ()
-            return self._mark in env.items() and STATUS_VARIABLE not in env  # which the finish step has
+            is_step = self._runner is not None and process.ppid() == self._runner.pid
+            return (is_step or self._mark in env.items()) and STATUS_VARIABLE not in env  # as finish has
         return False
 
 

@@ -93,6 +93,10 @@ class Runner:
     def shown(self):
         return self.laptop.json("show", "job")
 
+    def ending(self):
+        shown = self.shown()
+        return [shown["state"], shown["reason"]]
+
     def run(self, script, **env):
         return Step(self, ["sh", "-ec", script], env)
 

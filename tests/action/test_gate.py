@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.action.runner import assignments
 from tests.laptop import eventually
 
 # It leaves its session, its parent and SIGTERM behind, and keeps writing.
@@ -30,10 +31,11 @@ def gone(pid):
 @pytest.fixture(autouse=True)
 def no_holder_is_left(runner):
     yield
-    left = holders(runner)
-    for holder in left:
-        holder.kill()
-    assert not left
+    try:
+        eventually(lambda: not holders(runner), 20)
+    finally:
+        for holder in holders(runner):
+            holder.kill()
 
 
 def test_later_steps_work_as_the_child_and_finish_reports_their_patch(runner):
@@ -50,7 +52,7 @@ def test_later_steps_work_as_the_child_and_finish_reports_their_patch(runner):
     finish = runner.finish(summary="All done").end()
 
     assert finish.outputs == {"state": "completed"}
-    assert (runner.shown()["state"], runner.shown()["summary"]) == ("completed", "All done")
+    assert runner.shown().items() >= {"state": "completed", "summary": "All done"}.items()
     assert b"+A private task\n+Be brief\n" in runner.laptop.run("diff", "job").stdout
     assert "private" not in gate.log + gate.summary + finish.log + finish.summary
     assert earlier.process.poll() is None
@@ -66,7 +68,7 @@ def test_the_jobs_status_becomes_the_ending(runner, status, ending):
     runner.installed().end()
     assert "job.status" in runner.finish("done").end(78).errors[0]
     runner.finish(status).end()
-    assert [runner.shown()[field] for field in ("state", "reason")] == ending
+    assert runner.ending() == ending
 
 
 def test_a_stop_is_acknowledged_only_by_finish_and_once_the_processes_are_gone(runner, tmp_path):
@@ -92,8 +94,19 @@ def test_a_limit_ends_the_running_step_though_nobody_cancels_the_run(runner):
         -signal.SIGTERM
     )
     runner.finish("failure").end()
-    assert [runner.shown()[field] for field in ("state", "reason")] == ["cancelled", "cost_limit"]
+    assert runner.ending() == ["cancelled", "cost_limit"]
     assert not (runner.checkout / "unreached").exists()
+
+
+def test_finish_ends_a_step_whose_variables_cannot_be_seen(runner, tmp_path):
+    runner.invite()
+    (tmp_path / "Runner.Worker").symlink_to("/bin/sh")
+    job = '"$@"; env -i sleep 600 & echo $! > "$HOME/pid"; wait'
+    gate = runner.installed(under=[tmp_path / "Runner.Worker", "-c", job, "job"])
+    step = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    runner.env |= assignments(gate.files["GITHUB_ENV"].read_text())
+    runner.finish().end()
+    assert gone(step)
 
 
 def test_a_refused_gate_fails_and_leaves_finish_nothing_to_do(runner):
@@ -107,8 +120,9 @@ def test_a_cancel_while_it_waits_for_admission_keeps_the_gate_shut(runner):
     runner.invite()
     github = runner.laptop.github
     with github.outage("token"):
+        github.calls.clear()
         gate = runner.installed()
-        eventually(lambda: any("token" in str(call) for call in github.calls))
+        eventually(lambda: any("token" in str(call) for call in list(github.calls)))
         gate.process.send_signal(signal.SIGINT)
         assert gate.end(130).outputs == {}
     assert runner.shown()["state"] == "invited"
@@ -124,7 +138,7 @@ def test_a_holder_that_no_finish_step_calls_ends_and_claims_no_cancellation(runn
         (tmp_path / "Runner.Worker").symlink_to("/bin/sh")
         runner.installed(under=[tmp_path / "Runner.Worker", "-c", '"$@"; true', "job"]).end()
     eventually(lambda: not holders(runner))
-    assert [runner.shown()[field] for field in ("state", "reason")] == ["error", "gate_abandoned"]
+    assert runner.ending() == ["error", "gate_abandoned"]
     runner.finish().end(70)
 
 
