@@ -14,6 +14,14 @@ for candidate in python3 "${RUNNER_TOOL_CACHE-}"/Python/3.*/*/bin/python3 \
     fi
 done
 
-echo "::error title=remote-child::This job has no Python 3.11 or later with pip. Add before this step:%0A\
-%0A- uses: actions/setup-python@v6%0A  with:%0A    python-version: '3.13'%0A    update-environment: false"
+# What setup-python fetches is built for the host, and seldom starts in a container.
+if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    step="- run: apt-get update && apt-get install -y git python3 python3-pip"
+elif [ "$(id -u)" = 0 ] && command -v apk >/dev/null; then
+    step="- run: apk add git python3 py3-pip"
+else
+    step="- uses: actions/setup-python@v6%0A  with:%0A    python-version: '3.13'"
+fi
+echo "::error title=remote-child::This job has no Python 3.11 or later with pip. \
+Use an image that has one, or add before the checkout:%0A%0A$step"
 exit 78

@@ -1,7 +1,6 @@
-"""Each test of under_act.py, in a namespace with only loopback, because act probes for its address."""
+"""The tests of under_act.py, in a namespace with only loopback, because act probes for its address."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -24,14 +23,14 @@ def act():
         pytest.skip("this user may not make a network namespace")
 
 
-@pytest.mark.parametrize("scenario", re.findall(r"(?m)^def (test_\w+)", SCENARIOS.read_text()))
-def test_under_act(scenario, wheels, tmp_path):
-    options = ["--quiet", "--tb=short", "--timeout=110", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
+@pytest.mark.timeout(450)
+def test_under_act(wheels, tmp_path):
+    options = ["--quiet", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
     done = subprocess.run(
-        [*ISOLATED, sys.executable, "-m", "pytest", *options, f"{SCENARIOS}::{scenario}"],
+        [*ISOLATED, sys.executable, "-m", "pytest", *options, SCENARIOS],
         env={**os.environ, "ACTION_WHEELS": wheels},
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "skipped" in done.stdout) == (0, False), done.stdout + done.stderr

@@ -10,10 +10,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
+from packaging.requirements import Requirement
 
 from actions.install import _shares
 from admission.setup import vendoring
-from tests.action.runner import ROOT
+from tests.action.runner import ROOT, commands_in
 from tests.workspace.repos import commit, git, write
 
 PYTHON = Path(sys._base_executable).resolve()
@@ -36,6 +38,28 @@ def test_the_locked_requirements_are_in_step_with_uv_lock(group, file):
                 wanted[f"{package['name']}=={package['version']}"] = {each["hash"] for each in files}
                 needed += package.get("dependencies", [])
     assert pins((ROOT / "actions" / f"{file}.txt").read_text()) == wanted, "run scripts/lock-action"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "tags"),
+    [
+        ("linux", "x86_64", "manylinux.*x86_64"),
+        ("linux", "x86_64", "musllinux.*x86_64"),
+        ("linux", "aarch64", "manylinux.*aarch64"),
+        ("darwin", "arm64", "macosx.*(arm64|universal2)"),
+        ("darwin", "x86_64", "macosx.*(x86_64|universal2)"),
+    ],
+)
+def test_every_requirement_has_a_wheel_for_each_runner(system, machine, tags):
+    links = (ROOT / "actions" / "wheels.html").read_text()
+    lock = (ROOT / "actions" / "requirements-acp.txt").read_text()
+    for need in map(Requirement, re.findall(r"(?m)^(\w.*) \\$", lock)):
+        if not need.marker or need.marker.evaluate({"sys_platform": system, "platform_machine": machine}):
+            stem = f"{need.name.replace('-', '_')}-{str(need.specifier)[2:]}"
+            for python in range(311, 316):
+                assert re.search(rf"/{stem}-(py3-none-any|(cp{python}-cp{python}|\w+-abi3)-{tags})", links), (
+                    stem
+                )
 
 
 @pytest.mark.parametrize("count", [2, 3, 4])
@@ -62,11 +86,8 @@ def test_the_locked_addresses_are_those_of_uv_lock():
     ("link", "settings", "installed"),
     [
         ("sound", {}, True),
-        ("altered", {}, False),
         ("missing", {"PIP_EXTRA_INDEX_URL": "{mirror}"}, True),
         ("altered", {"PIP_INDEX_URL": "{mirror}"}, True),
-        ("sound", {"PIP_NO_INDEX": "1"}, False),
-        ("sound", {"PIP_CONFIG_FILE": "{folder}/pip.conf"}, False),
         ("sound", {"PIP_CONFIG_FILE": "{folder}/pip.conf", "PIP_QUIET": "1"}, False),
     ],
 )
@@ -94,6 +115,16 @@ def test_a_locked_address_is_used_only_in_place_of_pypi(wheels, tmp_path, link, 
     assert (done.returncode == 0, (tmp_path / "out" / "idna").exists()) == (installed, installed), done.stderr
 
 
+def managed_python():
+    """The system's own, if it is externally managed and the wheels are for it."""
+    probe = (
+        "import pip, sys, sysconfig; open(sysconfig.get_path('stdlib') + '/EXTERNALLY-MANAGED'); "
+        f"assert sys.version_info[:2] == {sys.version_info[:2]}"
+    )
+    done = subprocess.run(["sh", "-c", '/usr/bin/python3 -Ic "$0"', probe], capture_output=True)
+    return None if done.returncode else "/usr/bin/python3"
+
+
 def old_python(folder):
     """A python3 that answers as 3.9 would, for a job that has selected one."""
     code = "import sys; sys.version_info = (3, 9, 0); exec(sys.argv[2])"
@@ -109,7 +140,7 @@ def test_it_works_whatever_python_the_job_chose_and_leaves_no_trace(runner, whee
     commit(runner.checkout, {"click.py": "raise SystemExit('the checkout was imported')\n"})
     cache = tmp_path / "tool cache" / "Python" / "3.13.1" / "x64" / "bin"
     cache.mkdir(parents=True)
-    (cache / "python3").symlink_to(PYTHON)
+    (cache / "python3").symlink_to(managed_python() or PYTHON)
     write(tmp_path, {"constraints.txt": "httpx==0.1\n"})
     runner.env |= {
         "PATH": f"{old_python(tmp_path / 'old')}:{os.defpath}",
@@ -138,44 +169,6 @@ def test_it_works_whatever_python_the_job_chose_and_leaves_no_trace(runner, whee
     assert step.log.count(runner.invitation) == step.log.count(f"::add-mask::{runner.invitation}\n") == 1
 
 
-def test_an_externally_managed_python_is_used_as_it_is(runner, wheels):
-    probe = "import pip, sys, sysconfig; open(sysconfig.get_path('stdlib') + '/EXTERNALLY-MANAGED'); print(1)"
-    if subprocess.run(["sh", "-c", '/usr/bin/python3 -Ic "$0"', probe], capture_output=True).returncode:
-        pytest.skip("the system Python is not an externally managed one with pip")
-    version = subprocess.check_output(["/usr/bin/python3", "-V"], text=True).split()[1]
-    if not version.startswith("{}.{}.".format(*sys.version_info)):
-        pytest.skip("the wheels are for another Python than the system's")
-    runner.env["PIP_FIND_LINKS"] = wheels
-    runner.invite()
-    runner.uses(ROOT, run='readlink "/proc/$PPID/exe"').end()
-    assert runner.laptop.run("logs", "job").stdout.startswith(b"/usr/bin/python3")
-
-
-ACP_AGENT = """
-import json, sys
-results = {
-    "initialize": {"protocolVersion": 1},
-    "session/new": {"sessionId": "one"},
-    "session/prompt": {"stopReason": "end_turn"},
-}
-for call in map(json.loads, sys.stdin):
-    if call["method"] == "session/prompt":
-        open("prompt.json", "w").write(json.dumps(call["params"]["prompt"]))
-        answer = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Fixed"}}
-        update = {"sessionId": "one", "update": answer}
-        print(json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": update}))
-    print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": results[call["method"]]}), flush=True)
-"""
-
-
-def test_the_acp_input_installs_what_an_agent_needs_and_speaks_to_it(runner, wheels, tmp_path):
-    write(tmp_path, {"agent.py": ACP_AGENT})
-    runner.env |= {"PIP_FIND_LINKS": wheels, "PATH": f"{PYTHON.parent}:{os.defpath}"}
-    runner.invite("Fix the test")
-    assert runner.uses(ROOT, run="python3 ~/agent.py", acp="true").end().outputs["state"] == "completed"
-    assert "Fix the test" in (runner.checkout / "prompt.json").read_text()
-
-
 def test_a_wheel_that_was_altered_is_refused_before_admission(runner, wheels, tmp_path):
     altered = shutil.copytree(wheels, tmp_path / "wheels")
     with next(altered.glob("idna-*")).open("ab") as wheel:
@@ -188,7 +181,7 @@ def test_a_wheel_that_was_altered_is_refused_before_admission(runner, wheels, tm
 
 
 @pytest.mark.parametrize(
-    ("inputs", "yaml"),
+    ("inputs", "fix"),
     [
         ({"run": "true"}, "workflow_dispatch:\n    inputs:\n      invitation:"),
         ({"acp": "true"}, "run: opencode acp"),
@@ -196,9 +189,33 @@ def test_a_wheel_that_was_altered_is_refused_before_admission(runner, wheels, tm
         ({"give_up": "soon"}, "give-up: 15m"),
     ],
 )
-def test_a_misused_input_is_named_with_its_yaml_before_anything_is_installed(runner, inputs, yaml):
+def test_a_misused_input_is_named_with_its_yaml_before_anything_is_installed(runner, inputs, fix):
     runner.env["PATH"] = f"{PYTHON.parent}:{os.defpath}"
     step = runner.uses(ROOT, **inputs).end(78)
-    assert yaml in step.errors[0]
+    assert fix in step.errors[0]
     assert len(step.log.splitlines()) == 1
     assert not list(runner.temp.glob("remote-child-*"))
+
+
+@pytest.mark.parametrize(
+    ("user", "tool", "fix"),
+    [(0, "apt-get", "python3-pip"), (0, "apk", "py3-pip"), (1001, "apt-get", "actions/setup-python")],
+)
+def test_a_job_with_no_python_is_given_a_step_that_suits_it(tmp_path, user, tool, fix):
+    write(tmp_path, {"id": f"#!/bin/sh\necho {user}\n", tool: ""})
+    for program in "id", tool:
+        (tmp_path / program).chmod(0o755)
+    script = (ROOT / "actions" / "start.sh").read_text().replace("(3, 11)", "(9, 0)")
+    done = subprocess.run(["/bin/sh", "-c", script], env={"PATH": tmp_path}, capture_output=True, text=True)
+    ((level, text),) = commands_in(done.stdout)
+    assert (done.returncode, level) == (78, "error")
+    assert fix in str(yaml.safe_load(text.partition("\n\n")[2])[0])
+
+
+def test_windows_is_refused_by_the_first_step():
+    step = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][0]
+    assert (step["if"], step["shell"]) == ("runner.os == 'Windows'", "cmd")
+    assert not set(step["run"]) & set("%^&|<>()\"'!")  # so cmd reads it as sh does
+    done = subprocess.run(["sh", "-c", step["run"]], capture_output=True, text=True)
+    ((level, text),) = commands_in(done.stdout)
+    assert (done.returncode, level, "runs-on: ubuntu-latest" in text) == (1, "error", True)

@@ -14,9 +14,35 @@ from remote_child.protocol.channel import TOKEN_VARIABLE
 from tests.action.clones import WORKFLOW, clone, push
 from tests.laptop import eventually
 from tests.relay.harness import TOKEN, RelayProcess
-from tests.workspace.repos import commit, edit, git
+from tests.workspace.repos import commit, edit, git, write
 
 WORK = 'wc "$REMOTE_CHILD_TASK_FILE"'
+
+# In place of setup-node and npm, whose part is to put this agent on the PATH.
+SETUP_NODE = """
+runs:
+  using: composite
+  steps: [{shell: sh, run: 'echo "$OUT/node" >> "$GITHUB_PATH"'}]
+"""
+NPM = '#!/bin/sh\ncase "$*" in *claude-agent-acp*) mv "$OUT/node/agent" "$OUT/node/claude-agent-acp"; esac\n'
+AGENT = """#!/usr/bin/env python3
+import json, os, shutil, sys
+results = {
+    "initialize": {"protocolVersion": 1},
+    "session/new": {"sessionId": "one"},
+    "session/prompt": {"stopReason": "end_turn"},
+}
+for call in map(json.loads, sys.stdin):
+    if call["method"] == "session/prompt":
+        with open("notes.txt", "a") as notes:
+            notes.write(call["params"]["prompt"][0]["text"])
+        shutil.rmtree(".github")
+        text = f"::add-mask::visible\\na ##[error]b\\nvisible {os.environ['ANTHROPIC_API_KEY']}\\n"
+        answer = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+        update = {"sessionId": "one", "update": answer}
+        print(json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": update}))
+    print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": results[call["method"]]}), flush=True)
+"""
 
 
 class Act:
@@ -25,7 +51,7 @@ class Act:
     def __init__(self, folder, laptop, wheels):
         self._folder, self._laptop, self._wheels = folder, laptop, wheels
         self._log, self.pushed = folder / "act.log", folder / "pushed"
-        self.claims, self.process = {}, None
+        self.claims, self.published, self.process = {}, {}, None
         laptop.github.on_dispatch = self._start
 
     def push(self):
@@ -56,7 +82,8 @@ class Act:
                 *("-P", "ubuntu-latest=-self-hosted", "--action-offline-mode", "--no-cache-server"),
                 *("--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"),
                 *("--container-daemon-socket", "-", "--action-cache-path", self._folder / "cache"),
-                *("-s", "GITHUB_TOKEN=dummy", "--local-repository", f"octo-org/tools@v1={self.published}"),
+                *("-s", "GITHUB_TOKEN=dummy", "-s", "ANTHROPIC_API_KEY=a-key-for-the-model"),
+                *(f"--local-repository={name}={folder}" for name, folder in self.published.items()),
                 *(f"--env={name}={value}" for name, value in variables.items()),
                 env={
                     "PATH": f"{python}:{os.environ['PATH']}",
@@ -67,11 +94,6 @@ class Act:
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
-
-    @property
-    def published(self):
-        vendoring.vendor(self._folder / "published")
-        return self._folder / "published" / vendoring.FOLDER
 
 
 @pytest.fixture
@@ -93,15 +115,17 @@ def add_step(laptop, script):
         file.write(f"      - run: {json.dumps(script)}\n")
 
 
-def test_a_command_works_on_the_parents_tree_and_prints_only_text(laptop, act, tmp_path):
-    agent = "cat >> notes.txt; rm -r .github; echo ::add-mask::visible; echo 'a ##[error]b'; echo visible"
-    laptop.run("init", "--", agent)
-    edit(laptop.work / WORKFLOW, "          run:", "          echo: true\n          run:")
+def test_an_agent_works_on_the_parents_tree_and_prints_only_text(laptop, act, tmp_path):
+    write(node := tmp_path / "node", {"action.yml": SETUP_NODE, "npm": NPM, "agent": AGENT})
+    for program in "npm", "agent":
+        (node / program).chmod(0o755)
+    act.published["actions/setup-node@v6"] = node
+    laptop.run("init", "--agent", "claude")
+    edit(laptop.work / WORKFLOW, "acp: true", "acp: true\n          echo: true")
     add_step(
         laptop, 'echo ${{ steps.child.outputs.state }} ${{ steps.child.outputs.child-id }} > "$OUT/later"'
     )
     act.push()
-    laptop.run("doctor")
     (laptop.work / "notes.txt").write_text("uncommitted\n")
 
     laptop.run("spawn", "A private task", "--name", "job")
@@ -109,7 +133,7 @@ def test_a_command_works_on_the_parents_tree_and_prints_only_text(laptop, act, t
 
     shown = laptop.json("wait", "job")
     assert (tmp_path / "later").read_text() == f"completed {laptop.json('show', 'job')['child_id']}\n", shown
-    assert "| visible" in log
+    assert "| visible ***" in log
     assert "private" not in log
     assert laptop.github.runs[0].inputs["invitation"] not in log
     laptop.run("apply", "job")
@@ -134,6 +158,8 @@ def test_a_gate_reports_from_a_commit_that_lacks_the_action(laptop, act):
 
 
 def test_a_stop_cancels_the_run_of_a_published_gate_and_finish_acknowledges_it(laptop, act, tmp_path):
+    vendoring.vendor(tmp_path / "published")
+    act.published["octo-org/tools@v1"] = tmp_path / "published" / vendoring.FOLDER
     laptop.run("init", "--gate", "--action", "octo-org/tools@v1")
     edit(laptop.work / WORKFLOW, WORK, 'echo half > work.txt; touch "$OUT/working"; sleep 600')
     act.push()
