@@ -1,10 +1,13 @@
-"""Three-way merges and commits made of trees alone, with no file on disk involved."""
+"""Three-way merges and commits made of trees alone, with no working tree involved."""
 
 import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from remote_child.git.repository import Repository, failure
-from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.git import checkout, files
+from remote_child.git.index import Index
+from remote_child.git.repository import ABSENT, Change, Repository, failure
 
 _NOBODY = {
     f"GIT_{role}_{part}": value
@@ -12,6 +15,7 @@ _NOBODY = {
     for part, value in {"NAME": "remote-child", "EMAIL": "remote-child@localhost"}.items()
 }
 _USAGE_STATUS = 129
+_NO_MOVED_FOLDERS = {"merge.directoryRenames": "false"}
 
 
 class Merged(NamedTuple):
@@ -29,15 +33,41 @@ def merge(repository: Repository, base: str, ours: str, theirs: str) -> Merged:
         f"{nobody.text('commit-tree', '-m', side, '-p', ancestor, tree)}^{{/{side}}}"
         for side, tree in (("yours", ours), ("child", theirs))
     ]
-    done = repository.configured({"merge.directoryRenames": "false"}).attempt(
+    done = repository.configured(_NO_MOVED_FOLDERS).attempt(
         "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", *sides
     )
     if done.returncode == _USAGE_STATUS:
-        raise RemoteChildError(Code.GIT_FAILED, "Merging a patch needs git 2.38 or later. Upgrade git.")
+        with TemporaryDirectory(prefix="remote-child-") as scratch:
+            return _merge_in_folder(repository, base, ours, theirs, Path(scratch))
     if done.returncode not in (0, 1) or not done.stdout:
         raise failure(done)
     tree, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
     return Merged(tree, conflicts)
+
+
+def _merge_in_folder(repository: Repository, base: str, ours: str, theirs: str, folder: Path) -> Merged:
+    """Git before 2.38 merges only in a working tree. It gets an empty one, and writes there what changes."""
+    spare = checkout.private(folder, ours, None).configured(_NO_MOVED_FOLDERS)
+    spare = spare.using(GIT_OBJECT_DIRECTORY=str(repository.path("objects")))
+    (folder / ".git/info").mkdir(exist_ok=True)
+    (folder / ".git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    index = Index.of(spare, ours, folder / ".git/index")
+    named = index.git.using(**{f"GITHEAD_{ours}": "yours", f"GITHEAD_{theirs}": "child"})
+    done = named.attempt("merge-recursive", base, "--", ours, theirs)
+
+    # A conflict's result is the file on disk. Where git wrote none it is ours, which is stage 2.
+    results: dict[str, Change] = {}
+    for entry in index.git.fields("ls-files", "-z", "--unmerged"):
+        details, path = entry.split("\t", 1)
+        mode, id, stage = details.split()
+        if stage == "2" or path not in results:
+            results[path] = Change(path, ABSENT, mode if stage == "2" else ABSENT, id, id)
+    if done.returncode != bool(results):
+        raise failure(done)
+    index.put(result._replace(mode=ABSENT) for result in results.values())
+    index.put(result for result in results.values() if not (folder / result.path).is_dir())
+    index.take([], [*files.on_disk(spare.root, results), *index.untracked(ignored=True)])
+    return Merged(index.tree(), list(results))
 
 
 def commit(repository: Repository, tree: str, parent: str | None, message: str) -> str:
