@@ -73,8 +73,7 @@ def _summary(done: "Applied") -> str:
         return f"Committed {done.name}'s changes to {files} on the new branch {shown(done.branch)}.{first}"
     if not done.files:
         return f"Nothing to apply: {done.name}'s patch has no change that your files lack."
-    untracked = " New files stay untracked until you `git add` them." * ("added" in done.files.values())
-    return f"Applied {done.name}'s changes to {files}.{untracked}"
+    return f"Applied {done.name}'s changes to {files}. Nothing is staged."
 
 
 def _note_gaps(work: "Work") -> None:

@@ -4,10 +4,8 @@ The patch is untrusted, so it never meets the disk. Git applies it to a scratch 
 path outside the tree or inside `.git`; the result is merged as a tree; and only then are files written.
 """
 
-import fcntl
-import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +13,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from remote_child.agent_settings import is_agent_setting
 from remote_child.git import envelope, files
 from remote_child.git.index import Index
+from remote_child.git.ledger import Ledger
 from remote_child.git.merging import commit, merge
 from remote_child.git.patch import Patch, read
 from remote_child.git.repository import ABSENT, Change, Repository, reason
@@ -37,25 +37,29 @@ class Applied(Struct, frozen=True):
     with_uncommitted: bool = False  # the branch has a first commit of what the parent had not committed
 
 
-def to_tree(repository: Repository, file: Path, *, child: str = "", conflicts: bool = False) -> Applied:
+def to_tree(
+    repository: Repository, file: Path, *, child: str = "", conflicts: bool = False, unattended: bool = False
+) -> Applied:
     """Merge the patch with the files on disk, committed or not. Nothing is staged.
 
     `child` names the patch's author, whose later patches then build on this one. With `conflicts`,
-    clashing lines are written between markers instead of being refused.
+    clashing lines are written between markers instead of being refused. An `unattended` call is a
+    model's, which may not change what gives an agent its rights, nor what `git status` would not show.
     """
-    with _exclusive(repository) as scratch:
+    with _exclusive(repository) as (ledger, scratch):
         index = Index.copy(repository, scratch / "ours")
         tracked = index.tags()
         index.reveal(tracked)
         index.take(index.edits())
         base, theirs = _unpack(repository, file, scratch, index.tree())
-        receipt = _receipt(repository, child, read(file))
+        receipt = ledger.receipt(child, read(file).base)
         earlier = receipt.read_text() if child and receipt.exists() else ""
         earlier = earlier if earlier and repository.has(earlier) else base
 
         # What an earlier patch added is untracked, and must be merged with rather than overwritten.
         touched = {change.path for tree in {theirs, earlier} for change in repository.changes(base, tree)}
-        index.take([], files.on_disk(repository.root, sorted(touched - tracked.keys())))
+        added = ledger.added() - tracked.keys()
+        index.take([], files.on_disk(repository.root, sorted((touched | added) - tracked.keys())))
         ours = index.portable_tree(base)
 
         merged = merge(repository, _advance(repository, base, ours, earlier, scratch), ours, theirs)
@@ -66,10 +70,15 @@ def to_tree(repository: Repository, file: Path, *, child: str = "", conflicts: b
                 "Use --conflicts to write conflict markers, or --branch to get the work as a commit.",
             )
         changes = repository.changes(ours, merged.tree)
-        files.write(Index.of(repository, merged.tree, scratch / "merged"), changes, scratch)
+        result, actions = Index.of(repository, merged.tree, scratch / "merged"), _actions(changes)
+        if unattended:
+            _check_unattended(actions.keys(), {*index.ignored(), *result.ignored()} - tracked.keys())
+        files.write(result, changes, scratch)
         if child:
             receipt.write_text(theirs)
-        return Applied(_actions(changes), tuple(merged.conflicts))
+            added |= {path for path, action in actions.items() if action == "added"}
+            ledger.keep_added(path for path in added if actions.get(path) != "deleted")
+        return Applied(actions, tuple(merged.conflicts))
 
 
 def to_branch(repository: Repository, file: Path, branch: str, message: str) -> Applied:
@@ -79,7 +88,7 @@ def to_branch(repository: Repository, file: Path, branch: str, message: str) -> 
         raise RemoteChildError(Code.INVALID, f"'{shown(branch)}' is not a valid branch name. Choose another.")
     if repository.has(ref) or repository.ask("symbolic-ref", "--quiet", "HEAD") == ref:
         raise RemoteChildError(Code.NAME_TAKEN, f"The branch {shown(branch)} exists. Choose another name.")
-    with _exclusive(repository) as scratch:
+    with _exclusive(repository) as (_, scratch):
         parent = read(file).commit
         if parent and not repository.has(parent):
             parent = repository.head()
@@ -95,15 +104,11 @@ def to_branch(repository: Repository, file: Path, branch: str, message: str) -> 
 
 
 @contextmanager
-def _exclusive(repository: Repository) -> Iterator[Path]:
-    """A scratch folder, once no other patch is being applied to this working tree."""
-    home = repository.path("remote-child")
+def _exclusive(repository: Repository) -> Iterator[tuple[Ledger, Path]]:
+    """The ledger and a scratch folder, once no other patch is being applied to this working tree."""
     try:
-        home.mkdir(exist_ok=True)
-        with (home / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with TemporaryDirectory(dir=home) as scratch:
-                yield Path(scratch)
+        with Ledger(repository).locked() as ledger, TemporaryDirectory(dir=ledger.folder) as scratch:
+            yield ledger, Path(scratch)
     except OSError as error:
         raise RemoteChildError(
             Code.GIT_FAILED,
@@ -138,9 +143,11 @@ def _unpack(repository: Repository, file: Path, scratch: Path, fallback: str) ->
     return base, theirs
 
 
-def _receipt(repository: Repository, child: str, patch: Patch) -> Path:
-    """The file that names the last tree applied from this child."""
-    return repository.path("remote-child") / hashlib.sha256(f"{child} {patch.base}".encode()).hexdigest()
+def _check_unattended(paths: Iterable[str], ignored: set[str]) -> None:
+    if held := [path for path in paths if path in ignored or is_agent_setting(path)]:
+        raise RemoteChildError(
+            Code.FORBIDDEN, f"The patch changes an agent's settings or an ignored file: {listed(held)}."
+        )
 
 
 def _advance(repository: Repository, base: str, ours: str, earlier: str, scratch: Path) -> str:

@@ -52,6 +52,10 @@ class Index:
         """Files that this index lacks. A repository inside the tree is one name, ending in a slash."""
         return self.git.fields("ls-files", "-z", "--others", *([] if ignored else ["--exclude-standard"]))
 
+    def ignored(self) -> list[str]:
+        """Paths in this index that the ignore rules match."""
+        return self.git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+
     def take(self, edits: Collection[Change], new: Iterable[str] = ()) -> None:
         """Record edits and new files as they are on disk. Submodules stay as they were."""
         files = [edit for edit in edits if not edit.submodule]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 from remote_child.git import envelope
 from remote_child.git.envelope import ObjectId
 from remote_child.git.index import Index, excess, sizes_on_disk
+from remote_child.git.ledger import Ledger
 from remote_child.git.repository import Repository, terminated
 from remote_child.git.wording import counted, listed, shown
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -58,11 +60,14 @@ def take(
     unpushed, needs = _history(repository, commit, local, remote)
 
     index = Index.copy(repository, scratch / "index")
-    edits, others = index.edits(), index.untracked()
-    new = [path for path in others if untracked and not path.endswith("/")]
-    if over := excess(sizes_on_disk(repository.root, [*(edit.path for edit in edits), *new]), limit):
-        raise _too_large(limit, f"Commit and push, or ignore, {listed(over)}")
-    index.take(edits, new)
+    ledger = Ledger(repository)
+    with ledger.locked() if ledger.folder.exists() else nullcontext():  # or half of a patch could be sent
+        edits, others = index.edits(), index.untracked()
+        ledger.keep_added(applied := ledger.added().intersection(others))
+        new = [path for path in others if path in applied or (untracked and not path.endswith("/"))]
+        if over := excess(sizes_on_disk(repository.root, [*(edit.path for edit in edits), *new]), limit):
+            raise _too_large(limit, f"Commit and push, or ignore, {listed(over)}")
+        index.take(edits, new)
     changed = len(repository.changes(repository.tree(commit), index.tree()))
     tree = index.portable_tree(repository.tree(needs[0] if needs else None))
 

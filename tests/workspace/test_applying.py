@@ -1,3 +1,4 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,6 +38,59 @@ def test_a_patch_follows_a_file_that_the_user_has_since_renamed(project):
     git(project.root, "mv", "app.py", "main.py")
     commit(project.root)
     assert project.apply(child).files == {"main.py": "modified"}
+
+
+def test_files_that_a_patch_added_count_as_tracked_until_they_are_deleted(project):
+    mover, editor = project.local(), project.local()
+    git(mover.root, "mv", "app.py", "main.py")
+    write(mover.root, {"notes": "the child's\n"})
+    edit(editor.root / "app.py", "line 5\n", "five\n")
+    project.apply(mover)
+    assert project.apply(editor).files == {"main.py": "modified"}
+    assert contents(project.job().root) == contents(project.root)
+
+    (project.root / "notes").unlink()
+    project.snapshot()
+    write(project.root, {"notes": "private\n"})
+    assert project.snapshot().description.endswith("1 untracked file (main.py); not sent: untracked notes")
+
+
+@pytest.mark.parametrize("path", [".claude/settings.json", "src/.MCP.json", "new.log", "mine.log"])
+def test_only_a_person_applies_a_change_to_an_agents_settings_or_an_ignored_file(project, path):
+    child = project.local()
+    write(project.root, {"mine.log": "mine\n"})
+    write(child.root, {path: "theirs\n", "app.py": "edited\n"})
+    git(child.root, "add", "--force", path)
+    refused(project, lambda: project.apply(child, conflicts=True, unattended=True), path)
+    assert path in project.apply(child, conflicts=True).files
+
+
+def test_a_git_too_old_for_merge_tree_gives_the_same_results(project, monkeypatch):
+    old = project.scratch() / "git"
+    old.write_text(f'#!/bin/sh\ncase "$*" in *merge-tree*) exit 129;; esac\nexec {shutil.which("git")} "$@"')
+    old.chmod(0o755)
+    project.push({"gone": "1\n", "kept": "2\n", "logo": b"\0a", ".gitattributes": "*.py eol=crlf\n"})
+    child = project.local()
+    monkeypatch.setenv("PATH", f"{old.parent}{os.pathsep}{os.environ['PATH']}")
+    edit(child.root / "app.py", "line 5\r\n", "five\r\n")
+    write(child.root, {"old.py": "theirs\n", "gone": "theirs\n", "logo": b"\0theirs", "new": "new\n"})
+    (child.root / "kept").unlink()
+    git(project.root, "mv", "app.py", "main.py")
+    write(project.root, {"old.py": "mine\n", "kept": "mine\n", "logo": b"\0mine"})
+    (project.root / "gone").unlink()
+
+    refused(project, lambda: project.apply(child), r"your gone, kept, logo, old\.py,")
+    project.apply(child, conflicts=True)
+
+    found = {name: data for name, (data, _) in contents(project.root).items()}
+    assert found["main.py"] == (child.root / "app.py").read_bytes()
+    assert found["old.py"].split(b"\r\n")[1:4] == [b"mine", b"=======", b"theirs"]
+    assert [found[name] for name in ("gone", "kept", "logo", "new")] == [
+        b"theirs\n",
+        b"mine\n",
+        b"\0mine",
+        b"new\n",
+    ]
 
 
 def test_applying_twice_changes_nothing_the_second_time(project):

@@ -8,21 +8,12 @@ from pathlib import Path
 
 from acp import schema
 
+from remote_child.agent_settings import is_agent_setting
 from remote_child.protocol.units import KIB
 from worker_sdk.acp.peer import dig
 
 _OUTPUT_KEPT = 64 * KIB
 _FILE_KINDS = {"read": "read", "search": "read", "edit": "edit", "delete": "edit", "move": "edit"}
-# An edit to one of these can run commands or grant permissions.
-_AGENT_SETTINGS = {
-    ".claude",
-    ".codex",
-    ".gemini",
-    ".opencode",
-    ".mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
-}
 
 
 @dataclass(frozen=True)
@@ -73,11 +64,12 @@ class ToolCall:
         for real in os.path.realpath(typed), os.path.realpath(tidied):
             inside = Path(real).is_relative_to(root)
             subject = os.path.relpath(real, root) if inside else real
-            guarded = {".git", *(_AGENT_SETTINGS if kind == "edit" else ())}
-            routine = inside and guarded.isdisjoint(Path(subject.casefold()).parts)
+            guarded = ".git" in subject.casefold().split("/") or (
+                kind == "edit" and is_agent_setting(subject)
+            )
             names = (subject, real, tidied, os.path.relpath(tidied, workspace))
             aliases = tuple(f"{each}:{name}" for each in (kind, self.kind) for name in names)
-            operations.append(Operation(f"{kind}:{subject}", routine, aliases))
+            operations.append(Operation(f"{kind}:{subject}", inside and not guarded, aliases))
         return operations
 
     def _subject(self, workspace: Path) -> str:
