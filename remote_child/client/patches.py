@@ -56,7 +56,9 @@ async def diff(child: "Child") -> Diff:
             return Diff(**_facts(child.info, attempt, patch), patch=body.read())
 
 
-async def apply(child: "Child", folder: Path, *, branch: str | None, conflicts: bool) -> Applied:
+async def apply(
+    child: "Child", folder: Path, *, branch: str | None, conflicts: bool, unattended: bool = False
+) -> Applied:
     repository = await asyncio.to_thread(Repository.find, folder)
     if repository is None:
         raise RemoteChildError(
@@ -67,7 +69,7 @@ async def apply(child: "Child", folder: Path, *, branch: str | None, conflicts: 
         facts = _facts(info, attempt, patch)
         if branch is None:
             done = await asyncio.to_thread(
-                applying.to_tree, repository, file, child=info.ref, conflicts=conflicts
+                applying.to_tree, repository, file, child=info.ref, conflicts=conflicts, unattended=unattended
             )
         else:
             work = "Partial work" if facts["partial"] else "Work"
