@@ -1,0 +1,139 @@
+"""Trees of real workers under the real service: one driven by shell scripts, and one by the SDK."""
+
+import subprocess
+import sys
+
+from tests.laptop import eventually
+
+AGENT = r"""
+set -eu
+rc=remote-child-worker
+rise() {
+    status=0; $rc wait "$1" || status=$?
+    test $status = 3
+    request=$($rc inbox | cut -d' ' -f1)
+    if $rc approve "$request"; then exit 9; fi
+    $rc pass-up "$request"
+    $rc wait "$1"
+}
+case $(cat) in
+lead)
+    echo lead >> story; echo new > from-lead
+    $rc spawn mid --name mid --depth 1
+    rise mid
+    $rc apply mid
+    ;;
+mid)
+    echo mid >> story
+    echo leaf | $rc spawn - --name leaf
+    rise leaf
+    $rc logs leaf
+    $rc diff leaf
+    $rc apply leaf
+    ;;
+leaf)
+    $rc spawn more || echo "refused with $?"
+    cat story from-lead
+    $rc permit 'execute:make deploy'
+    echo leaf >> story; echo more >> from-lead
+    ;;
+esac
+"""
+
+PROGRAM = """
+import asyncio, os, sys, time
+from worker_sdk import admit
+
+if sys.argv[1] == "blocking":
+    with admit() as child:
+        below = child.as_parent.spawn("Echo " + os.environ["MY_TOKEN"], name="echo")
+        assert child.as_parent.wait([below]).why == "ended"
+        child.write(b"".join(below.output()))
+        child.write(child.as_parent.inbox.items()[0].state)
+else:
+    async def main():
+        async with admit() as child:
+            below = await child.as_parent.spawn("Large " * 100_000, name="large", on="echo")
+            await below.wait()
+            child.write(str(len(await below.logs())))
+            await child.as_parent.spawn("Sleep", name="sleeper", on="sleep")
+            await asyncio.Event().wait()
+    asyncio.run(main())
+"""
+TARGETS = """
+[targets.echo]
+kind = "local"
+run = ["cat"]
+
+[targets.sleep]
+kind = "local"
+run = ["sleep", "600"]
+"""
+
+
+def states(laptop):
+    return {child["name"]: child["state"] for child in laptop.json("list")}
+
+
+def start_program(laptop, form, *targets):
+    laptop.configure(TARGETS)
+    invited = laptop.json("invite", "--proof", "--task", "Lead", "--name", "lead", "--depth", 1, *targets)
+    env = {
+        **laptop.env,
+        "REMOTE_CHILD_INVITATION": f"{invited['invitation']}\n{invited['proof']}",
+        "REMOTE_CHILD_TRUST": invited["service_key"],
+        "MY_TOKEN": "not-for-children",
+    }
+    return laptop.start(sys.executable, "-c", PROGRAM, form, env=env)
+
+
+def test_three_levels_of_scripts_pass_up_a_permission_and_their_patches(laptop):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+        subprocess.run(command, cwd=laptop.work, env=laptop.env, check=True, capture_output=True)
+
+    story = laptop.work / "story"
+    story.write_text("committed\n")
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "Begin")
+    story.write_text("committed\nroot\n")
+
+    laptop.run("spawn", "lead", "--name", "lead", "--on", "local", "--depth", 2, "--", "sh", "-c", AGENT)
+    assert b"lead/mid/leaf asks" in laptop.run("wait", status=3).stdout
+    assert b"passed up by lead/mid and lead" in laptop.run("inbox").stdout
+    rows = laptop.run("list").stdout.decode().splitlines()[1:]
+    assert [row.partition("running")[0].rstrip() for row in rows] == [
+        "lead",
+        "└─ lead/mid",
+        "   └─ lead/mid/leaf",
+    ]
+    assert b"4 of 10 on local, 2 deep" in laptop.run("show", "lead").stdout
+
+    laptop.run("shutdown")
+    laptop.run("approve", laptop.json("inbox")[0]["id"])
+    laptop.run("wait", "lead")
+    logs = laptop.run("logs", "lead/mid").stdout.decode()
+    assert "is a leaf" in logs
+    assert "refused with 2\ncommitted\nroot\nlead\nmid\nnew\n" in logs
+    assert [line for line in logs.splitlines() if line in ("+lead", "+mid", "+leaf")] == ["+leaf"]
+
+    assert story.read_text() == "committed\nroot\n"
+    laptop.run("apply", "lead")
+    assert story.read_text() == "committed\nroot\nlead\nmid\nleaf\n"
+    assert (laptop.work / "from-lead").read_text() == "new\nmore\n"
+
+
+def test_a_blocking_program_runs_a_child_and_keeps_its_secrets_from_it(laptop):
+    assert start_program(laptop, "blocking", "--grant-on", "echo").wait() == 0
+    assert laptop.run("logs", "lead").stdout == b"Echo ***completed"
+
+
+def test_an_async_program_hands_down_a_large_task_and_is_stopped_with_its_children(laptop):
+    program = start_program(laptop, "async", "--grant-on", "echo,sleep")
+    eventually(lambda: states(laptop).get("lead/sleeper") == "running")
+    laptop.run("stop", "lead")
+    laptop.run("wait", "lead", "lead/sleeper", status=1)
+    assert program.wait() == 0
+    assert states(laptop) == {"lead": "cancelled", "lead/large": "completed", "lead/sleeper": "cancelled"}
+    assert laptop.run("logs", "lead").stdout == b"600000"
