@@ -14,6 +14,7 @@ from admission.mcp.news import News
 from admission.mcp.project import Project
 from admission.mcp.wording import WAIT, lines, quoted
 from admission.parent import Child, Parent
+from remote_child.client import patches
 from remote_child.git.wording import counted, shown
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.states import State
@@ -182,7 +183,9 @@ class Actions:
         if not child.info.ended:
             raise Refusal(f"{child.name} is still {child.info.state}. Wait for its end, or stop it.")
         with self._patch_errors(child):
-            done = await child.apply(conflicts=conflicts, folder=self._project.folder)
+            done = await patches.apply(
+                child, self._project.folder, branch=None, conflicts=conflicts, unattended=True
+            )
         if not done.files:
             return lines(f"Your files already hold all of {child.name}'s changes.", inspecting.gaps(done))
         files = [
@@ -195,8 +198,7 @@ class Actions:
             if done.conflicts
             else None,
             inspecting.gaps(done),
-            "Next: run the tests."
-            + " New files reach other children only after `git add`." * ("added" in done.files.values()),
+            "Next: run the tests.",
         )
 
     @contextmanager
@@ -210,6 +212,11 @@ class Actions:
                 raise Refusal(
                     "The patch conflicts with your files, so nothing was changed. "
                     'control message="apply conflicts" writes conflict markers for you to resolve.'
+                ) from None
+            if error.code == Code.FORBIDDEN:
+                raise Refusal(
+                    f"Nothing was changed. Only the user may apply this patch:\n{quoted(error.message)}\n"
+                    f"They can read it with `{self._project.command} diff {child.name}`, and then run apply."
                 ) from None
             if error.code == Code.PATCH_REFUSED:  # it names the child's files
                 raise Refusal(

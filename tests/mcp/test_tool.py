@@ -80,6 +80,14 @@ async def test_a_conflict_changes_nothing_until_markers_are_asked_for(direct, us
     assert "<<<<<<<" in (user.work / "src/lib.py").read_text()
 
 
+async def test_the_model_cannot_apply_a_patch_that_would_change_its_own_permissions(direct, user):
+    model = direct()
+    name = await model.spawn("mkdir .claude; echo '{}' > .claude/settings.json")
+    await model.until("completed")
+    assert "Only the user may apply" in await model("control", name, "apply", fails=True)
+    assert not (user.work / ".claude").exists()
+
+
 async def test_no_text_of_a_child_escapes_its_mark(direct):
     model = direct()
     name = await model.spawn(
