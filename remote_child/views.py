@@ -88,7 +88,7 @@ class Request(Struct, frozen=True, kw_only=True):
     deadline: datetime
     held_by: str | None  # the child that is to settle it or pass it up. None: the root
     path: list[Hop]  # those that have passed it up
-    resolved_by: Literal["parent", "policy", "deadline", "end"] | None
+    resolved_by: Literal["parent", "policy", "deadline", "child", "end"] | None
     approved: bool | None
     answer: str | None
 

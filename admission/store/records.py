@@ -261,7 +261,7 @@ class Command(Record, kw_only=True):
 
 
 class Resolution(Part, kw_only=True):
-    by: Literal["parent", "policy", "deadline", "end"]
+    by: Literal["parent", "policy", "deadline", "child", "end"]
     at: float
     approved: bool | None = None
     answer: str | None = None

@@ -67,6 +67,7 @@ class Request(Op, frozen=True):
     seconds: Amount  # left until the deadline
     options: Annotated[tuple[Label, ...], Meta(max_length=32)] = ()
     default: str | None = None
+    withdraws: Id | None = None  # the key of an earlier request. This one then asks nothing
 
 
 class Output(Op, frozen=True):
