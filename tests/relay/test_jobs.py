@@ -96,12 +96,24 @@ def test_a_job_ends_while_the_service_is_stopped_and_its_results_are_there_on_re
     assert b"a-secret-message" in laptop.run("inbox").stdout
 
 
+class TwinNodes(RelayedService):
+    """Takes each parked frame in twice at once, as two nodes can, and keeps it for one that lags."""
+
+    parked = ()
+
+    async def exchange(self, request, *, parked=False):
+        self.parked += (request,) * parked
+        once = super().exchange
+        return (await asyncio.gather(*[once(request, parked=parked) for _ in range(1 + parked)]))[0]
+
+
 @pytest.mark.parametrize(("ending", "state"), [("finishes", "completed"), ("is cancelled", "cancelled")])
-async def test_a_service_away_for_days_past_the_lease_gets_the_true_ending(relay, tmp_path, ending, state):
-    async with RelayedService(relay, tmp_path) as memory:
+async def test_a_service_away_for_days_past_the_lease_gets_the_ending_once(relay, tmp_path, ending, state):
+    async with TwinNodes(relay, tmp_path) as memory:
         invited = await memory.parent.invite_by_proof("Work")
         child = await memory.parent.child(invited.name)
         script = f"echo first half; read line < {tmp_path / 'pipe'}; echo second half"
+        script += "; remote-child-worker send hello; seq 100000 > result; remote-child-worker artifact result"
         os.mkfifo(tmp_path / "pipe")
         worker = await asyncio.create_subprocess_exec(
             *(sys.executable, BIN / "remote-child-worker", "--trust", invited.service_key),
@@ -122,7 +134,14 @@ async def test_a_service_away_for_days_past_the_lease_gets_the_true_ending(relay
         await memory.clock.advance(3 * DAY)
         await memory.start()
         await memory.elapse(10)
-        assert (await child.show()).state == state
+        assert (shown := await child.show()).state == state
+        assert memory.parked
+        story = [each async for each in child.events(follow=False)]
+        for frame in memory.parked:
+            await memory.exchange(frame, parked=True)
+        assert (await child.show(), [each async for each in child.events(follow=False)]) == (shown, story)
+        kinds = [item.kind for item in await memory.parent.inbox.items()]
+        assert kinds == ["message"] * (ending == "finishes") + ["outcome"]
         assert await child.logs() == b"first half\n" + b"second half\n" * (ending == "finishes")
 
 
