@@ -135,3 +135,23 @@ async def test_processes_that_the_wrapper_inherited_are_not_its_to_end(desk):
     stdout, _ = await (await desk.start("-c", script, program=("sh",))).communicate()
     assert running(stdout)
     psutil.Process(int(stdout)).kill()
+
+
+async def test_a_stop_is_not_called_cancelled_while_a_process_cannot_be_ended(desk):
+    child = await desk.invite()
+    # The wrapper may not signal `sleep`, as if sudo had started it.
+    wrapper = """
+import psutil, worker_sdk.wrapper.supervisor as supervisor
+def refuse(self, number):
+    raise psutil.AccessDenied(self.pid)
+psutil.Process._send_signal, supervisor._STOP_GRACE = refuse, 0
+import worker_sdk.__main__
+"""
+    command = "--", "sh", "-c", "echo $$ ready; exec sleep 600"
+    worker = await desk.start("-c", wrapper, *command, program=(sys.executable,))
+    pid = (await printed(child, "ready")).split()[0]
+    await child.stop()
+    assert await worker.wait() != 0
+    info = await child.show()
+    assert (info.state, info.reason) == ("error", "processes_survived")
+    assert str(int(pid)) in info.attempts[0].summary
