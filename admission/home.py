@@ -50,6 +50,7 @@ class Home:
         self.config = self.path / "config.toml"
         self.log = self.path / "service.log"
         self.port = self.path / "port"
+        self.addresses = self.path / "addresses"
         self.service_lock = self.path / "service.lock"
         self.start_lock = self.path / "start.lock"
         self.announcement = self.path / "service.json"

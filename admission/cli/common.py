@@ -49,13 +49,19 @@ def as_parent(body: Body, *, loop: bool = False) -> Callable[..., int | None]:
     @click.option("--parent", metavar="NAME", help="Act as this parent.")
     @functools.wraps(body)
     def callback(parent: str | None, **options: Any) -> int | None:
-        work = body(connect(parent or click.get_current_context().meta.get("parent")), **options)
-        if not loop:
-            return run(work)
-        import asyncio
+        meta = click.get_current_context().meta
+        meta["parent"] = parent or meta.get("parent")  # it holds for a subcommand too
+        client = connect(meta["parent"])
+        if loop:
+            import asyncio
 
-        # Not `asyncio.run`, which would put off Ctrl-C until a blocking call returned.
-        return asyncio.new_event_loop().run_until_complete(work)
+            # Not `asyncio.run`, which would put off Ctrl-C until a blocking call returned.
+            status = asyncio.new_event_loop().run_until_complete(body(client, **options))
+        else:
+            status = run(body(client, **options))
+        if mistake := client.channel.config_mistake:
+            note(f"Warning: {mistake} Until then, the service keeps its earlier settings.")
+        return status
 
     return callback
 

@@ -17,6 +17,7 @@ class BlockingChannel(Channel):
     def __init__(self, service: LocalService) -> None:
         self._service, self._running = service, service.find()
         super().__init__(service.token(self._running))
+        self.config_mistake = service.config_mistake
 
     async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
         connection = http.client.HTTPConnection("service")

@@ -19,6 +19,9 @@ ANSWER_SECONDS = 120  # longer than the service holds any call
 # The variables that name a service on another machine.
 URL, CREDENTIAL, CA = "REMOTE_CHILD_URL", "REMOTE_CHILD_CREDENTIAL", "REMOTE_CHILD_CA"
 
+# Calls that must not go by settings which their caller has since tried to change.
+_NEED_THE_CONFIG = ("status", "targets", "destination", "spawn", "invite", "retry", "follow_up")
+
 
 class Answer(NamedTuple):
     status: int
@@ -38,6 +41,7 @@ class Channel(ABC):
         self.token = token
         self.session_id: str | None = None
         self.on_host = True  # the service runs as this user on this machine
+        self.config_mistake: RemoteChildError | None = None
         self._patience = patience
 
     @abstractmethod
@@ -55,6 +59,8 @@ class Channel(ABC):
         return msgspec.json.decode((await self.send(name, key, **arguments)).body, type=result)
 
     async def send(self, name: str, /, key: str | None = None, **arguments: Any) -> Answer:
+        if self.config_mistake and name in _NEED_THE_CONFIG:
+            raise self.config_mistake
         body = encode_arguments(arguments)
         headers = {
             "Idempotency-Key": hashlib.sha256(os.fsencode(key)).hexdigest() if key else os.urandom(16).hex()
@@ -91,11 +97,18 @@ class LocalService:
 
     def __init__(self, home: Home, parent: str, *, operator: bool = False) -> None:
         self._home, self._parent, self._operator = home, parent, operator
+        self.config_mistake: RemoteChildError | None = None  # why `find` gave a service on older settings
 
     def find(self) -> Running:
         running = self._home.running()
         if running is None or self._home.build().supersedes(running.build):
-            return self.ensure(fresh=True)
+            try:
+                return self.ensure(fresh=True)
+            except RemoteChildError as error:
+                if error.code != Code.CONFIG_INVALID or running is None:
+                    raise
+                self.config_mistake = error
+            return self.ensure()  # a typo must not put running children out of reach
         return running
 
     def ensure(self, *, fresh: bool = False) -> Running:

@@ -37,6 +37,7 @@ class _LocalChannel(HttpChannel):
     def __init__(self, service: LocalService, running: Running) -> None:
         super().__init__(_client(running), service.token(running))
         self._service, self._socket = service, running.socket
+        self.config_mistake = service.config_mistake
 
     async def _reconnect(self) -> None:
         running = await asyncio.to_thread(self._service.ensure)

@@ -22,6 +22,7 @@ from starlette.types import ASGIApp
 
 from admission.config import host_and_port
 from admission.home import Home
+from remote_child.addresses import is_loopback
 from remote_child.protocol.errors import Code, RemoteChildError
 
 _BACKLOG = 4096
@@ -64,6 +65,19 @@ def bind_kept_port(home: Home, *, may_move: bool) -> socket.socket:
     raise RemoteChildError(
         Code.SERVICE_UNAVAILABLE, f"No loopback port is free. Set `listen` in {home.config}."
     )
+
+
+def bind_earlier(home: Home, present: socket.socket, *, in_use: bool) -> list[socket.socket]:
+    """The loopback addresses that workers were given before `listen` changed. They know no other."""
+    listeners = []
+    with suppress(OSError, ValueError):
+        for url in home.addresses.read_text().split() if in_use else ():
+            if url != url_of(present) and is_loopback(url):
+                with suppress(RemoteChildError):
+                    listeners.append(bind(url.removeprefix("http://"), ""))
+    with suppress(OSError):  # a full disk must not keep the service from starting
+        home.addresses.write_text("".join(f"{url_of(each)}\n" for each in (present, *listeners)))
+    return listeners
 
 
 def url_of(listener: socket.socket) -> str:

@@ -76,7 +76,8 @@ async def _run(
             app = control_app(control, authenticate)
             return metrics.count_calls(app) if metrics else app
 
-        for_jobs = await _bind_for_jobs(home, service)
+        unfinished = await service.store.read(liveness.anyone_unfinished)
+        for_jobs = _bind_for_jobs(home, config, unfinished)
         service.route.local = listeners.url_of(for_jobs) + FRAMES_PATH
         private = stack.enter_context(listeners.private_socket(home))
         doors = [
@@ -94,6 +95,8 @@ async def _run(
         if metrics and config.metrics_listen:
             listener = _bind(home, "metrics_listen", config.metrics_listen)
             doors.append(Door(metrics.app(service.store, health), listener))
+        for listener in listeners.bind_earlier(home, for_jobs, in_use=unfinished):
+            doors.append(Door(worker_app(service.exchange), listener))
 
         if config.relay:
             await stack.enter_async_context(link_to_relay(service, config.relay, os.environ[RELAY_TOKEN]))
@@ -141,12 +144,10 @@ def _metrics() -> "Metrics":
     return Metrics()
 
 
-async def _bind_for_jobs(home: Home, service: Service) -> socket.socket:
-    config = service.config
+def _bind_for_jobs(home: Home, config: Config, unfinished: bool) -> socket.socket:
     if config.listen:
         return _bind(home, "listen", config.listen)
-    in_use = bool(config.public_url) or await service.store.read(liveness.anyone_unfinished)
-    return listeners.bind_kept_port(home, may_move=not in_use)
+    return listeners.bind_kept_port(home, may_move=not (config.public_url or unfinished))
 
 
 def _bind(home: Home, key: str, address: str) -> socket.socket:

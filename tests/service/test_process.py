@@ -60,8 +60,11 @@ def test_a_killed_service_returns_with_its_key_port_and_children(laptop):
 
 def test_a_changed_config_is_picked_up_and_a_typo_leaves_the_service_running(laptop):
     first = laptop.json("status")
+    laptop.run("invite", "--proof", "--task", "x", "--name", "earlier")
     laptop.configure('[limits]\nlese = "2h"')
-    assert "Unknown key 'lese' in [limits]. Did you mean lease?" in one_line_of(laptop.run("list", status=1))
+    typo = "Unknown key 'lese' in [limits]. Did you mean lease?"
+    assert typo in one_line_of(laptop.run("spawn", "x", "--on", "local", "--", "true", status=1))
+    assert typo in one_line_of(laptop.run("stop", "earlier"))
     assert laptop.service_pid == first["pid"]
     laptop.configure('[limits]\nlease = "2h"')
     assert laptop.json("status")["lease"] == 7200
@@ -164,3 +167,19 @@ def test_junk_and_oversize_posts_get_a_plain_refusal(laptop):
     assert httpx.post(address, content=b"junk").status_code == 400
     assert httpx.post(address, content=bytes(2**20 + 1)).status_code == 413
     assert (laptop.home / "service.log").read_text() == ""
+
+
+def test_a_child_outlives_a_change_of_the_listening_port(laptop):
+    laptop.run(
+        "spawn", "x", "--name", "c", "--on", "local", "--", "remote-child-worker", "steering", "--wait", "5m"
+    )
+    eventually(lambda: laptop.json("show", "c")["state"] == "running")
+    before = laptop.json("status")["listen"]
+    laptop.configure('listen = "127.0.0.1:0"')
+    assert laptop.json("status")["listen"] != before
+    laptop.run("steer", "c", "carry on")
+    laptop.run("wait", "c")
+    laptop.run("shutdown")
+    laptop.run("status")
+    with pytest.raises(httpx.ConnectError):
+        httpx.post(before, trust_env=False)
