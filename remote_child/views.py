@@ -174,6 +174,11 @@ class Receipt(Struct, frozen=True, kw_only=True):
     note: str | None
     sent_at: datetime
     changed_at: datetime
+    open_request: str | None = None  # the id of a request that cut short the wait for this receipt
+
+    @property
+    def ends_wait(self) -> bool:
+        return self.status in ("applied", "dead") or self.open_request is not None
 
 
 class InboxItem(Struct, frozen=True, kw_only=True):

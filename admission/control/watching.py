@@ -47,15 +47,10 @@ async def output(
 
 
 async def receipt(context: Context, *, name: str, number: Count, seconds: Hold = 0) -> views.Receipt:
-    """A command's receipt, held until it is applied or dead."""
+    """A command's receipt, held until it is applied or dead, or the child has a request open."""
     topic = await _topic(context, name)
     return await context.watch(
-        topic,
-        seconds,
-        lambda receipt: receipt.status in ("applied", "dead"),
-        queries.receipt,
-        name,
-        number,
+        topic, seconds, lambda receipt: receipt.ends_wait, queries.receipt, name, number
     )
 
 

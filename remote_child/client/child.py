@@ -54,12 +54,12 @@ class Child:
         )
 
     async def receipt(self, number: int, *, timeout: Duration | None = 0) -> views.Receipt:
-        """A command's receipt, once it is applied or dead, or when `timeout` has passed."""
+        """A command's receipt, once it is applied or dead, the child has a request open, or at `timeout`."""
         for hold in holds(timeout):
             receipt = await self._channel.call(
                 "receipt", views.Receipt, name=self.info.ref, number=number, seconds=hold
             )
-            if receipt.status in ("applied", "dead"):
+            if receipt.ends_wait:
                 break
         return receipt
 
