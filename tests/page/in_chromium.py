@@ -8,11 +8,13 @@ import pytest
 from playwright.async_api import expect
 from starlette.responses import HTMLResponse
 
+from admission.page.app import serving_page
 from admission.page.board import SWEEP
 from admission.server.listeners import bind, serving, url_of
 from remote_child.git.patch import PATCH, Patch
 from remote_child.protocol import frames
 from remote_child.protocol.units import KIB
+from tests.delegation.tree import Tree
 from tests.page.browser import chromium
 
 expect.set_options(timeout=30_000)
@@ -95,6 +97,37 @@ async def test_approve_steer_and_stop(memory, keys, page):
     await worker.report("cancelled")
     await expect(page.locator("#state")).to_have_text("cancelled")
     await expect(page.get_by_role("textbox", name="Steer")).to_be_hidden()
+
+
+async def test_a_tree_folds_and_shows_a_request_once_it_is_passed_up(page, tmp_path, monkeypatch):
+    (tmp_path / "tree").mkdir()
+    tree = Tree(tmp_path / "tree")
+    for name, value in tree.github.env.items():
+        monkeypatch.setenv(name, value)
+    async with tree, serving_page(tree.connect("default"), tree.clock) as keys:
+        lead, mid, leaf = await tree.chain()
+        await tree.grow(tree.parent, "other")
+        await leaf.ask("Which branch?", "question")
+        await tree.grow(lead, "late")
+        await page.goto(keys.link())
+        await expect(page.locator(".row .name")).to_have_text(["other", "lead", "mid", "leaf", "late"])
+        await expect(row(page, "leaf")).to_have_attribute("aria-level", "3")
+        await expect(page.locator(".card")).to_have_count(0)
+
+        [request] = (await mid.child("leaf")).info.requests
+        await mid.pass_up(request.id)
+        await lead.pass_up(request.id)
+        await expect(page.locator(".card")).to_contain_text("Passed up by lead/mid, then lead")
+        await tree.clock.advance(SWEEP)
+        await page.get_by_role("textbox", name="Your answer").fill("main")
+        await button(page, "Answer").click()
+        assert (await commands(leaf.worker, 1))[0].text == "main"
+
+        await row(page, "leaf").click()
+        for key in "ArrowLeft", "ArrowLeft":
+            await page.keyboard.press(key)
+        await expect(page.get_by_role("article", name="lead/mid")).to_be_visible()
+        await expect(page.locator(".row .name")).to_have_text(["other", "lead", "mid", "late"])
 
 
 async def test_the_keyboard_alone_will_do(memory, keys, page):

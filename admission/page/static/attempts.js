@@ -13,7 +13,7 @@ export function attempts(panel) {
 function section(child, attempt) {
   const { number, output, usage } = attempt;
   const { source, ...spent } = usage ?? {};
-  const ran = attempt.started_at && attempt.ended_at && Date.parse(attempt.ended_at) - Date.parse(attempt.started_at);
+  const ran = attempt.started_at && Date.parse(attempt.ended_at) - Date.parse(attempt.started_at);
   return element(
     "section.attempt",
     element(

@@ -4,7 +4,7 @@ import { call, pause, tolerate } from "./api.js";
 import { Pin, element, fill, toast } from "./dom.js";
 import * as route from "./route.js";
 import { Scrollback, WINDOW } from "./scrollback.js";
-import { hasEnded, size } from "./words.js";
+import { size } from "./words.js";
 
 const STEP = WINDOW / 3;
 const HOLD_SECONDS = 5;
@@ -14,7 +14,7 @@ export function output(panel, signal) {
   let reader;
   return (child) => {
     const attempt = child.attempts[route.current().attempt - 1] ?? child.attempts.at(-1);
-    if (!attempt) return fill(panel, element("p.empty", `No job ${hasEnded(child) ? "was" : "has been"} admitted.`));
+    if (!attempt) return fill(panel, element("p.empty", "No job has been admitted."));
     if (reader?.attempt.number !== attempt.number) {
       reader?.stop.abort();
       reader = new Reader(panel, child.ref, attempt, signal);

@@ -35,7 +35,7 @@ export function draw() {
 
 /** When the cards move, a click that was meant for one must not settle another. */
 function steady() {
-  const disable = (value) => list.querySelectorAll("button").forEach((each) => set(each, { "aria-disabled": value }));
+  const disable = (value) => list.querySelectorAll("button").forEach((each) => (each.ariaDisabled = value));
   disable(true);
   clearTimeout(steadyTimer);
   steadyTimer = setTimeout(() => disable(null), STEADY_MS);
@@ -60,6 +60,7 @@ function card(row, request) {
   }
   const asksPermission = request.kind === "permission";
   const lapse = asksPermission ? "denied in " : request.default === null ? "blocks in " : "default in ";
+  const path = request.path.map((hop) => hop.name).join(", then ");
   const made = element(
     "div.card",
     { role: "group", tabindex: -1, "aria-label": `${row.name} asks`, "aria-describedby": request.id },
@@ -69,7 +70,7 @@ function card(row, request) {
       element("span", asksPermission ? "asks permission" : "asks"),
       element("span.deadline", lapse, until(request.deadline)),
     ),
-    request.path.length > 0 && element("p.path", `Passed up by ${request.path.map((hop) => hop.name).join(", then ")}`),
+    path && element("p.path", `Passed up by ${path}`),
     // Never shortened, and above the buttons: an approval covers all of it.
     element(asksPermission ? "pre.subject" : "p.subject", { id: request.id }, request.subject),
     asksPermission ? verdicts(settle) : answers(request, settle),
