@@ -1,5 +1,7 @@
 """The `remote-child` command. Each subcommand's module is imported only when it is run."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -76,6 +78,9 @@ def cli(context: click.Context, parent: str | None) -> None:
 
 
 def main() -> None:
+    # Most commands are over in a tenth of a second, and would spend a tenth of that looking for garbage.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(cli.main(prog_name="remote-child", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -1,16 +1,42 @@
 """The channel for one-shot commands.
 
-Importing asyncio and httpx takes longer than all the rest of `remote-child list`. This channel blocks
-and never suspends, so `Parent`'s coroutines run over it with no event loop.
+Importing asyncio and httpx would more than double the time of `remote-child list`, and http.client would
+add a quarter. This channel blocks and never suspends, so `Parent` runs over it with no event loop.
 """
 
-import http.client
 import socket
 import time
 from collections.abc import Coroutine
 from typing import Any, cast
 
+import httptools
+
 from admission.parent.channel import ANSWER_SECONDS, Answer, Channel, LocalService, T
+
+
+class _Response:
+    """Gathers what httptools parses."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._is_json = self._complete = False
+
+    def read(self, connection: socket.socket) -> Answer:
+        parser = httptools.HttpResponseParser(self)
+        while not self._complete:
+            if not (data := connection.recv(1 << 20)):
+                raise ConnectionResetError("the connection closed")
+            parser.feed_data(data)
+        return Answer(parser.get_status_code(), self._is_json, b"".join(self._pieces))
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._is_json |= (name, value) == (b"content-type", b"application/json")
+
+    def on_body(self, body: bytes) -> None:
+        self._pieces.append(body)
+
+    def on_message_complete(self) -> None:
+        self._complete = True
 
 
 class BlockingChannel(Channel):
@@ -20,18 +46,13 @@ class BlockingChannel(Channel):
         self.config_mistake = service.config_mistake
 
     async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
-        connection = http.client.HTTPConnection("service")
-        with socket.socket(socket.AF_UNIX) as connection.sock:
-            connection.sock.settimeout(ANSWER_SECONDS)
-            connection.sock.connect(self._running.socket)
-            try:
-                connection.request("POST", path, body, headers)
-                response = connection.getresponse()
-                return Answer(
-                    response.status, response.getheader("content-type") == "application/json", response.read()
-                )
-            except http.client.HTTPException as error:
-                raise OSError(repr(error)) from error
+        fields = {"Host": "service", "Content-Length": str(len(body)), **headers}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(ANSWER_SECONDS)
+            connection.connect(self._running.socket)
+            connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + body)
+            return _Response().read(connection)
 
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
