@@ -25,7 +25,7 @@ async def open_storage(
             Code.CONFIG_INVALID, "`database` needs a driver. Install 'remote-child[postgres]'."
         )
     from admission.store.postgres import PostgresStore
-    from admission.store.postgres_blobs import PostgresBlobs
+    from admission.store.postgres.blobs import PostgresBlobs
 
     store = await PostgresStore(database, limits, clock).open()
     return store, PostgresBlobs(store)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from admission.store.postgres_blobs import PostgresBlobs
+from admission.store.postgres.blobs import PostgresBlobs
 from remote_child.protocol.errors import Code
 from remote_child.protocol.limits import CHUNK
 from remote_child.protocol.values import Blob

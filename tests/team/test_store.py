@@ -9,8 +9,8 @@ import pytest
 
 from admission.config import Config
 from admission.rules import audit
-from admission.store import EVERYONE, SERVICE, Tx, postgres_news
-from admission.store.postgres_wire import Connection
+from admission.store import EVERYONE, SERVICE, Tx
+from admission.store.postgres.wire import Connection
 from admission.store.records import Memo
 from admission.testing.memory import MemoryService
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -174,7 +174,7 @@ async def test_connections_that_go_silent_are_given_up_and_replaced(postgres, co
     store = await connect()
     await store.read(Tx.get, Memo, "x")
     store._pool._idle[-1].patience = 0.2
-    monkeypatch.setattr(postgres_news, "PATIENCE", 1)
+    monkeypatch.setattr("admission.store.postgres.news.PATIENCE", 1)
     await store.join(alone=False)
     ours = postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'remote-child'")
     frozen = [each for each in postgres.processes() if (each.pid,) in ours]

@@ -14,10 +14,10 @@ from typing import Any, Concatenate, Self
 
 import psycopg
 
-from admission.store import EVERYONE, SERVICE, P, T, postgres_schema
-from admission.store.postgres_news import News
-from admission.store.postgres_schema import lock
-from admission.store.postgres_wire import Address, Connection, Pool, Rows, is_lost
+from admission.store import EVERYONE, SERVICE, P, T
+from admission.store.postgres.news import News
+from admission.store.postgres.schema import lock, prepare
+from admission.store.postgres.wire import Address, Connection, Pool, Rows, is_lost
 from admission.store.records import Event
 from admission.store.signals import Signals
 from admission.store.tx import Tx
@@ -89,7 +89,7 @@ class PostgresStore:
 
     async def open(self) -> Self:
         try:
-            await asyncio.to_thread(self._pool.run, postgres_schema.prepare)
+            await asyncio.to_thread(self._pool.run, prepare)
             await self.news.start()
         except BaseException as error:
             await self.close()

@@ -3,7 +3,7 @@
 import hashlib
 
 from admission.store import EVERYONE, schema
-from admission.store.postgres_wire import PATIENCE, SCHEMA, Connection
+from admission.store.postgres.wire import PATIENCE, SCHEMA, Connection
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import HOUR
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import psycopg
 
-from admission.store.postgres_schema import lock_key
-from admission.store.postgres_wire import PATIENCE, SCHEMA, Address, Connection
+from admission.store.postgres.schema import lock_key
+from admission.store.postgres.wire import PATIENCE, SCHEMA, Address, Connection
 from admission.store.signals import Signals
 from remote_child.rates import backoff
 

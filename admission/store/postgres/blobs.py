@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from admission.store.postgres import PostgresStore
-from admission.store.postgres_schema import lock
-from admission.store.postgres_wire import Connection
+from admission.store.postgres.schema import lock
+from admission.store.postgres.wire import Connection
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
 
