@@ -1,5 +1,6 @@
 """Targets: the places where a child can run, and how a parent asks for one."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -48,3 +49,8 @@ class Targets(NamedTuple):
         return self.configured | {
             name: each for name, each in built_in.items() if name not in self.configured
         }
+
+    def away(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those that a parent on another machine may have. A local child would run on our host."""
+        asked = set(names)
+        return tuple(name for name, each in self.configured.items() if name in asked and each.kind != "local")

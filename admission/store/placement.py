@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from admission.targets import Target
 from remote_child.protocol.states import State
@@ -26,7 +27,8 @@ class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     acp: bool = False
     folder: str | None = None
     shell: str | None = None  # finds the spawner's environment, which is held in memory and never stored
-    node: str | None = None  # among several nodes, the one whose host a local child is meant for
+    origin: str | None = None  # among several nodes, the one that holds that environment
+    node: str | None = None  # the only one that may launch it, for a local child
 
     repo: str | None = None
     workflow: str | None = None
@@ -36,6 +38,11 @@ class Launch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     site: dict[str, str] = {}  # the spawner's variables that say which GitHub is meant
 
     failures: int = 0
+
+    def within(self, targets: tuple[str, ...] | None) -> "Launch":
+        if targets is None:
+            return self
+        return replace(self, granted=tuple(n for n in targets if self.granted is None or n in self.granted))
 
     def repo_on(self, target: Target) -> str | None:
         return (target.repo or self.repo or self.clone) if target.kind == "github" else None
