@@ -9,6 +9,7 @@ from remote_child.protocol.values import Blob
 
 _MOST_BLOBS = 2000
 _UPLOAD_LIFE = DAY
+_UNUSED_UPLOADS = 8  # times what one child may keep
 
 
 def uploader(caller: Caller) -> str:
@@ -33,9 +34,10 @@ def check_chunk(blob: Blob, index: int, data: bytes | None = None) -> None:
 def reserve(tx: Tx, owner: str, blob: Blob, *, lasting: bool = True) -> Holding:
     """Count a blob against its owner's quota, before any of its bytes are taken."""
     if (holding := held(tx, owner, blob)) is None:
-        others = (
-            [other for other in tx.select(Holding, "owner = ?", owner) if not other.given] if lasting else []
-        )
+        others = [other for other in tx.select(Holding, "owner = ?", owner) if not other.given]
+        if not lasting:
+            _check_unused(tx, blob, others)
+            others = []
         if not _fits(tx, blob, [other for other in others if other.stored]):
             raise RemoteChildError(
                 Code.QUOTA_EXCEEDED,
@@ -62,11 +64,10 @@ def mark_stored(tx: Tx, owner: str, blob: Blob) -> None:
 def give(tx: Tx, giver: str, child: Child, blob: Blob) -> None:
     if not stored(tx, giver, blob):
         raise RemoteChildError(Code.NOT_FOUND, "An input has not been uploaded. Upload it, then spawn again.")
-    if child.giver:
-        # The number of its children bounds these, and they must not crowd out the giver's own patch.
-        handed_on = tx.need(Holding, _id(giver, blob))
-        handed_on.given = True
-        tx.save(handed_on)
+    # The number of its children bounds these, and they must not crowd out what else the giver sends.
+    handed_on = tx.need(Holding, _id(giver, blob))
+    handed_on.given = True
+    tx.save(handed_on)
     if not held(tx, child.id, blob):
         id = _id(child.id, blob)
         tx.save(Holding(id=id, owner=child.id, digest=blob.sha256, size=blob.size, stored=True, given=True))
@@ -86,6 +87,17 @@ def release(tx: Tx, child: Child, blob: Blob) -> None:
 def release_unnamed(tx: Tx, child: Child) -> None:
     for holding in tx.select(Holding, "owner = ?", child.id):
         release(tx, child, Blob(holding.digest, holding.size))
+
+
+def _check_unused(tx: Tx, blob: Blob, unused: list[Holding]) -> None:
+    size = sum(each.size for each in unused)
+    if unused and (size + blob.size > _UNUSED_UPLOADS * tx.limits.artifacts or len(unused) >= _MOST_BLOBS):
+        raise RemoteChildError(
+            Code.QUOTA_EXCEEDED,
+            f"This parent has {len(unused):,} uploads ({format_size(size)}) that no child was given. "
+            "Spawn the children that they are for, or wait a day for them to expire.",
+            size=blob.size,
+        )
 
 
 def _fits(tx: Tx, blob: Blob, others: list[Holding]) -> bool:

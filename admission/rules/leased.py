@@ -49,7 +49,9 @@ def check_authority(child: Child, attempt: Attempt, arrival: Arrival) -> None:
     if isinstance(body, frames.Report):
         return
     # Parked frames tell what happened while the service was away, so they are all heard.
-    if child.state not in LIVE and not (arrival.parked or isinstance(body, _RESULTS)):
+    # So is whatever was said before the report and overtaken by it.
+    overtaken = attempt.report and body.stream == "messages"
+    if child.state not in LIVE and not (arrival.parked or overtaken or isinstance(body, _RESULTS)):
         raise RemoteChildError(Code.FENCED)
     if attempt.report and body.stream and arrival.frame.number > attempt.report.streams.get(body.stream, 0):
         raise RemoteChildError(Code.FENCED, why="the final report does not list this frame")
@@ -146,7 +148,7 @@ def _apply(tx: Tx, child: Child, attempt: Attempt, arrival: Arrival) -> Accepted
             return Accepted(inbox.room(tx, child))
         case frames.Request() as request:
             approved = requests.ask(tx, child, attempt, frame.key or "", request)
-            if arrival.parked:
+            if arrival.parked or attempt.report:
                 requests.close_all(tx, child)  # its worker has gone, and nobody should answer it
             attempt.progress_at = tx.now
             return Accepted(inbox.room(tx, child), approved)

@@ -27,6 +27,7 @@ def claim(tx: Tx, caller: Caller, *, seconds: ClaimSeconds = 30) -> views.InboxI
         Letter, "unread_by = ? AND number > ? ORDER BY number LIMIT ?", session, after, _SCAN
     ):
         for letter in letters:
+            _audit_lapse(tx, letter)
             if inbox.status(tx, letter) == "ready":
                 letter.deliveries += 1
                 letter.claim, letter.claimed_until = short_id("clm_"), tx.now + seconds
@@ -147,7 +148,16 @@ def _letter(tx: Tx, caller: Caller, id: str) -> tuple[Child, Letter]:
         raise RemoteChildError(
             Code.NOT_FOUND, f"There is no item {id}. `remote-child inbox` shows those there are."
         )
+    _audit_lapse(tx, letter)
     return child, letter
+
+
+def _audit_lapse(tx: Tx, letter: Letter) -> None:
+    """Nothing runs when a last claim lapses, so the next call that meets the dead letter records it."""
+    if letter.claim and inbox.status(tx, letter) == "dead":
+        letter.claim = None
+        tx.save(letter)
+        audit.record(tx, tx.need(Child, letter.child), "dead_letter", audit.BY_SERVICE, item=letter.id)
 
 
 def _reached(tx: Tx, caller: Caller, child: Child, letter: Letter) -> bool:

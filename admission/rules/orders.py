@@ -128,12 +128,8 @@ def _say(
 ) -> views.Receipt:
     _check_message(tx, text)
     if child.state in ENDED or child.state is State.CANCELLING:
-        continues = child.state is State.COMPLETED and child.launch
-        remedy = f"follow-up {child.name} TEXT" if continues else f"retry {child.name}"
         raise RemoteChildError(
-            Code.WRONG_STATE,
-            f"{child.name} is {child.state} and would never read this. "
-            f"`remote-child {remedy}` starts it again.",
+            Code.WRONG_STATE, f"{child.name} is {child.state} and would never read this. {_way_on(child)}"
         )
     if len(child.pending) >= tx.limits.pending_messages:
         raise RemoteChildError(
@@ -148,6 +144,14 @@ def _say(
     return describe.receipt(child, command)
 
 
+def _way_on(child: Child) -> str:
+    if child.state is State.COMPLETED and child.launch:
+        return f"`remote-child follow-up {child.name} TEXT` starts it again."
+    when = "Once it has ended, run" if child.state is State.CANCELLING else "Run"
+    what = "" if child.launch else " to invite a new job"
+    return f"{when} `remote-child retry {child.name}`{what}, then send this again."
+
+
 def _check_message(tx: Tx, text: str) -> None:
     check_text(text, tx.limits.message)
     if not text.strip():
@@ -156,9 +160,9 @@ def _check_message(tx: Tx, text: str) -> None:
 
 def _requeue(tx: Tx, caller: Caller, child: Child, reason: str) -> None:
     if child.state not in ENDED:
+        first = f"wait {child.name}" if child.state is State.CANCELLING else f"stop {child.name} --wait"
         raise RemoteChildError(
-            Code.WRONG_STATE,
-            f"{child.name} is still {child.state}. Run `remote-child stop {child.name}` first.",
+            Code.WRONG_STATE, f"{child.name} is still {child.state}. Run `remote-child {first}` first."
         )
     if len(child.attempts) >= tx.limits.attempts:
         raise RemoteChildError(
@@ -175,8 +179,20 @@ def _requeue(tx: Tx, caller: Caller, child: Child, reason: str) -> None:
         child.attempt = None
     if child.launch is None:
         child.expires_at = tx.now + tx.limits.invitation  # in case no invitation follows
+    _forget_superseded(child)
     holdings.release_unnamed(tx, child)
     audit.record(tx, child, "retried", str(caller), reason=reason, on=child.launch and child.launch.on)
+
+
+def _forget_superseded(child: Child) -> None:
+    """The next attempt is given only the newest checkpoint of each name, so older ones free their quota."""
+    newer: set[str] = set()
+    for attempt in reversed(child.earlier):
+        attempt.checkpoints = {name: kept for name, kept in attempt.checkpoints.items() if name not in newer}
+        if report := attempt.report:  # or they would show as never having arrived
+            listed = {name: blob for name, blob in report.checkpoints.items() if name not in newer}
+            attempt.report = msgspec.structs.replace(report, checkpoints=listed)
+        newer.update(attempt.checkpoints)
 
 
 def _erase(tx: Tx, child: Child) -> None:

@@ -68,7 +68,7 @@ def waited(tx: Tx, caller: Caller, names: list[str], mode: Literal["any", "all"]
     why: Literal["ended", "request", "timeout"] = "timeout"
     if {"any": any, "all": all}[mode](child.ended for child in children):
         why = "ended"
-    elif any(child.requests for child in children):
+    elif any(child.requests and child.state != "cancelling" for child in children):  # a stop needs no answer
         why = "request"
     return views.Waited(why=why, children=children)
 
@@ -122,7 +122,9 @@ def receipt(tx: Tx, caller: Caller, name: str, number: int) -> views.Receipt:
     child = family.find(tx, caller, name)
     if (command := commands.get(tx, child, number)) is None:
         raise RemoteChildError(Code.NOT_FOUND, f"{child.name} was sent no command {number}.")
-    return describe.receipt(child, command)
+    waiting = waited(tx, caller, [name], "all") if number in child.pending else None
+    asked = waiting.children[0].requests[0].id if waiting and waiting.why == "request" else None
+    return replace(describe.receipt(child, command), open_request=asked)
 
 
 def inbox(tx: Tx, caller: Caller, *, after: Count = 0, limit: PageSize = 200) -> list[views.InboxItem]:

@@ -62,3 +62,14 @@ async def test_consumers_take_different_items_and_the_oldest_first(world):
     assert (await world.parent.inbox.claim()).text == "First"
     claimed = await asyncio.gather(*(world.parent.inbox.claim() for _ in range(5)))
     assert [item.text for item in claimed if item] == ["Second"]
+
+
+async def test_an_item_whose_last_claim_lapses_is_audited_once_as_a_dead_letter(world):
+    await world.restart(deliveries=1)
+    inbox = await with_outcome(world)
+    item = await inbox.claim(hold=1)
+    await world.clock.advance(2)
+    assert [await inbox.claim(), await inbox.claim()] == [None, None]
+    assert [(row.by, row.data) for row in await world.audit(None, "dead_letter")] == [
+        ("service", {"item": item.id})
+    ]

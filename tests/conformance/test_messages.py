@@ -1,7 +1,9 @@
 """Messages and commands arrive once and in order, each with a receipt, and limits push back."""
 
+import asyncio
+
 from remote_child.protocol.errors import Code
-from remote_child.protocol.frames import Acknowledge, Message
+from remote_child.protocol.frames import Acknowledge, Message, Request
 from tests.conformance.world import Agent, accepted, raises, refused
 
 
@@ -164,3 +166,26 @@ async def test_a_full_queue_of_commands_pushes_back_and_stop_overtakes_it(world)
     await child.stop()
     reply = await worker.poll()
     assert len(reply.body.commands) < 20 and reply.standing == "stopping"
+
+
+async def test_what_the_report_overtook_still_arrives_and_opens_no_request(world):
+    worker = await world.running("job")
+    await worker.report("cancelled", streams={"control": 1, "messages": 2})
+    accepted(await worker.send(Message("Half of it is done")))
+    accepted(await worker.send(Request("question", "Which?", 600)))
+    await world.elapse(1)
+    refused(await worker.send(Message("An afterthought")), Code.FENCED)
+    assert [item.text for item in await world.parent.inbox.items()] == ["", "Half of it is done"]
+    info = await world.show("job")
+    assert (info.requests, info.attempts[0].missing_frames) == ([], {})
+
+
+async def test_a_wait_for_a_receipt_returns_when_the_child_asks_but_a_wait_for_a_stop_does_not(world):
+    worker, child = await world.running("job"), await world.child("job")
+    waiting = asyncio.create_task(child.receipt((await child.steer("Go left")).number, timeout=None))
+    await world.clock.settle()
+    await worker.send(Request("question", "Which?", 600))
+    receipt = await waiting
+    assert (receipt.status, receipt.open_request) == ("queued", (await child.show()).requests[0].id)
+    await child.stop()
+    assert (await world.parent.wait([child], timeout=0)).why == "timeout"

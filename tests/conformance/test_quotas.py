@@ -107,6 +107,27 @@ async def test_artifact_bytes_are_counted_before_they_come_and_freed_when_replac
     refused(await worker.upload("more", bytes(700 * KIB)), Code.QUOTA_EXCEEDED)
 
 
+async def test_checkpoints_that_later_attempts_replaced_leave_the_quota(world):
+    await world.restart(artifacts=MIB)
+    worker = await world.running("job")
+    for letter in b"a", b"b", b"c":
+        plan = letter * 400 * KIB
+        accepted(await worker.upload("plan", plan, Checkpoint))
+        await worker.report("error", checkpoints={"plan": Blob.of(plan)})
+        worker = await world.retry("job")
+        assert accepted(await worker.admit()).checkpoints == {"plan": Blob.of(plan)}
+    assert [len(attempt.checkpoints) for attempt in (await world.show("job")).attempts] == [0, 0, 1, 0]
+
+
+async def test_a_parents_uploads_that_no_child_was_given_are_bounded(world):
+    await world.restart(artifacts=MIB)
+    await world.invite(inputs={"used": await world.parent.upload(b"Used")})
+    for digit in "01234567":
+        await world.parent.channel.call("offer", bool, blob=Blob(digit * 64, MIB))
+    with raises(Code.QUOTA_EXCEEDED, "no child"):
+        await world.parent.upload(b"One too many")
+
+
 async def test_an_abandoned_upload_does_not_block_the_next(world):
     await world.restart(artifacts=MIB)
     worker = await world.running()
