@@ -127,9 +127,12 @@ def receipt(tx: Tx, caller: Caller, name: str, number: int) -> views.Receipt:
     return replace(describe.receipt(child, command), open_request=asked)
 
 
-def inbox(tx: Tx, caller: Caller, *, after: Count = 0, limit: PageSize = 200) -> list[views.InboxItem]:
+def inbox(
+    tx: Tx, caller: Caller, *, after: Count = 0, limit: PageSize = 200, only_requests: bool = False
+) -> list[views.InboxItem]:
     """What has not been acknowledged, oldest first. Looking claims nothing."""
-    where = "unread_by = ? AND number > ? ORDER BY number LIMIT ?"
+    only = "AND EXISTS (SELECT 1 FROM requests WHERE requests.id = letters.id) " * only_requests
+    where = f"unread_by = ? AND number > ? {only}ORDER BY number LIMIT ?"
     return [
         describe.item(tx, each)
         for each in tx.select(Letter, where, family.session_of(tx, caller), after, limit)

@@ -18,6 +18,11 @@ _LONGEST_HOLD = 60
 
 def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request) -> bool | None:
     """Open a request, or return the verdict on a permission that nobody need be asked for."""
+    if asked.withdraws:
+        for earlier in [tx.need(Request, id) for id in child.asking]:
+            if earlier.key == asked.withdraws:
+                _resolve(tx, child, earlier, Resolution(by="child", at=tx.now), audit.BY_WORKER)
+        return None
     check_text(asked.subject + (asked.default or ""), tx.limits.message)
     operation = _operation(asked)
     if asked.kind == "permission":
