@@ -9,6 +9,7 @@ from admission.rules.inviting import hashed
 from admission.rules.rotation import BY_OPERATOR
 from admission.store import Tx
 from admission.store.records import Parent, Record
+from admission.targets import Targets
 from remote_child.protocol.errors import Code, RemoteChildError
 
 _PREFIX = "rcc_"
@@ -62,6 +63,13 @@ def listed(tx: Tx) -> list[Credential]:
 
 def is_remote(tx: Tx, parent: str) -> bool:
     return any(each.parent == parent for each in listed(tx))
+
+
+def targets_of(tx: Tx, parent: str, targets: Targets) -> tuple[str, ...] | None:
+    """Where work may start now in that parent's tree, whoever orders it. None if it is not remote."""
+    if not (own := [each for each in listed(tx) if each.parent == parent]):
+        return None
+    return targets.away(name for each in own if each.revoked_at is None for name in each.targets)
 
 
 def revoke(tx: Tx, name: str) -> list[Credential]:

@@ -33,6 +33,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     session_id: str | None = None  # set by a client that must not outlive a replacement
     on_host: bool = False  # is the user who runs the service, so may run commands here
     operator: bool = False  # may see every parent, and stop the service
+    may_invite: bool = True  # by hand, which no target bounds
     targets: tuple[str, ...] | None = None  # those granted to it. None: all if `on_host`, and otherwise none
 
     def __str__(self) -> str:

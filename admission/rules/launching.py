@@ -185,6 +185,8 @@ def claim(tx: Tx, id: str, node: str) -> list[Chore]:
     child, chores = tx.need(Child, id), []
     for placement in child.placements:
         duty, at = placement.duty(child), placement.due_at(child)
+        if at is not None and placement.process and placement.node != node:
+            at = max(at, child.changed_at) + CLAIM  # only its own node can end a process, so that goes first
         if duty and at is not None and not tx.now < at <= tx.now + _FARTHEST:
             placement.node, placement.claimed_until = node, tx.now + CLAIM
             placement.look_at = 0
