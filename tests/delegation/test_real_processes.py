@@ -22,6 +22,9 @@ lead)
     $rc spawn mid --name mid --depth 1
     rise mid
     $rc apply mid
+    $rc spawn idle --name idle
+    $rc stop --wait idle
+    $rc show idle | grep -E "cancelled|revoked"
     ;;
 mid)
     echo mid >> story
@@ -31,6 +34,7 @@ mid)
     $rc diff leaf
     $rc apply leaf
     ;;
+idle) sleep 600 ;;
 leaf)
     $rc spawn more || echo "refused with $?"
     cat story from-lead

@@ -163,10 +163,14 @@ async def follow_up(parent: "Overseer", name: str, text: tuple[str, ...], key: s
 
 @click.command()
 @_name
+@click.option("--wait", "patient", is_flag=True, help="Return only when it has ended.")
 @_as_parent
-async def stop(parent: "Overseer", name: str) -> None:
+async def stop(parent: "Overseer", name: str, patient: bool) -> None:
     """Stop a child, and all below it."""
-    await (await parent.child(name)).stop()
+    child = await parent.child(name)
+    await child.stop()
+    if patient:
+        await child.wait()
 
 
 @click.command()
