@@ -59,7 +59,7 @@ class Farewell:
     channel: Channel
     pulse: Pulse
     halt: Halt
-    words: Sequence[Backlog]  # receipts and messages, which the service takes only before the report
+    words: Sequence[Backlog]  # receipts and messages, which are worth a short wait before the report
     bulk: Sequence[Backlog]  # files and output, which may follow it
     report: Callable[[], Report]
     parking: Parking | None

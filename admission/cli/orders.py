@@ -1,13 +1,12 @@
 """`steer`, `follow-up`, `stop`, `revoke`, `retry` and `delete`."""
 
-import time
-
 import click
 import msgspec
 
 from admission import views
 from admission.cli.common import DURATION, as_parent, json_option, note, print_json, report, say, typed
 from admission.cli.display import local_time, outcome
+from admission.cli.wait import ASKS
 from admission.parent import Child, Parent
 
 _STATUS = {
@@ -63,16 +62,18 @@ async def follow_up(
 @click.option("--wait", "patient", is_flag=True, help="Return only when it has ended.")
 @json_option
 @as_parent
-async def stop(parent: Parent, name: str, patient: bool, as_json: bool) -> None:
+async def stop(parent: Parent, name: str, patient: bool, as_json: bool) -> int:
     """Stop a child and all its processes.
 
     It is `cancelling` until its worker says that it has stopped, and `cancelled` only then.
     """
     child = await parent.child(name)
     await child.stop()
-    while patient and not (await child.wait()).ended:
-        time.sleep(0.2)  # noqa: ASYNC251 - a wait returns at once while a request is open
-    report(child.info, as_json, f"{child.name}: {outcome(child.info)}")
+    info = await child.wait() if patient else child.info
+    report(info, as_json, f"{child.name}: {outcome(info)}")
+    if info.may_run_until:
+        note(f"A worker that never reported its end could run until {local_time(info.may_run_until)}.")
+    return int(patient and (info.state == "uncertain" or info.reason == "processes_survived"))
 
 
 @click.command()
@@ -127,6 +128,9 @@ async def _receipt(child: Child, receipt: views.Receipt, patience: float, as_jso
         receipt = await child.receipt(receipt.number, timeout=patience)
     why = f" ({receipt.note})" if receipt.note else ""
     report(receipt, as_json, f"{child.name}: {receipt.status}. {_STATUS[receipt.status]}{why}.")
+    if receipt.open_request:
+        note(f"It is waiting for you to settle {receipt.open_request}. `{typed('inbox')}` shows it.")
+        return ASKS
     if not as_json and receipt.status in ("queued", "delivered"):
         note(f"`{typed(f'show {child.name}')}` has the receipt.")
     return int(bool(patience) and receipt.status != "applied")

@@ -63,6 +63,7 @@ def test_requests_wake_a_wait_and_are_settled_from_the_inbox(laptop):
     laptop.run("approve", permission["id"])
     assert b"already settled" in laptop.run("deny", permission["id"], status=1).stderr
     (question,) = laptop.json("wait", "asks", status=3)["requests"]
+    assert laptop.json("steer", "asks", "hurry", "--wait", "1h", status=3)["open_request"] == question["id"]
     laptop.run("answer", question["id"], "dev")
     laptop.run("wait", "asks")
     assert laptop.run("logs", "asks").stdout == b"allowed\nrefused\napproved\nDev\n"
@@ -110,6 +111,7 @@ def test_parents_see_only_their_own_and_a_child_is_never_the_default_parent(lapt
     assert b"has no child 'mine'" in refusal
     assert refusal.endswith(b" (not_found)\n")
     assert laptop.json("list") == []
+    assert laptop.run("inbox", "--parent", "a", "ack", "--all").stdout == b"Acknowledged 1.\n"
     laptop.run("--parent", "a", "parent", "replace")
     assert laptop.json("list", "--parent", "a") == []
     assert [(child["parent"], child["name"]) for child in laptop.json("list", "--all")] == [("a", "mine")]
