@@ -112,8 +112,8 @@ async def _launch(
         )
     if any("\0" in word for word in (*wish.command, wish.folder or "")):
         raise RemoteChildError(Code.INVALID, "The command or the folder holds a NUL character. Remove it.")
-    inherited = giver.launch.shell if giver and giver.launch else None
-    shell = dispatcher.shells.remember(environment) if caller.on_host else inherited
+    theirs = await context.service.store.read(credentials.targets_of, caller.parent, dispatcher.targets)
+    shell, origin = _shell(context, environment, giver) if theirs is None else (None, None)
     env = dispatcher.shells.environment(shell)
     site = {name: value for name in _SITE if (value := variable(env, name))}
     if giver:
@@ -128,18 +128,15 @@ async def _launch(
         )
     if launch.repo:
         launch = replace(launch, repo=str(parse_repo(launch.repo, env)))
+    if caller.on_host and theirs is not None:
+        _check_theirs(caller.parent, theirs, placing.candidates(dispatcher.targets, launch))
+    launch = launch.within(theirs)
     fit = placing.candidates(dispatcher.targets, launch).values()
     if launch.parallel is None and not all(target.capacity for target in fit):
         launch = replace(launch, parallel=PARALLEL)
     local = any(target.kind == "local" for target in fit)
-    if local and await context.service.store.read(credentials.is_remote, caller.parent):
-        raise RemoteChildError(
-            Code.FORBIDDEN,
-            f"{caller.parent!r} is a parent on another machine, who could steer this child on our host. "
-            "Spawn it as another parent.",
-        )
-    if local and context.service.config.database:
-        launch = replace(launch, node=launch.node or dispatcher.node)
+    node = (origin or dispatcher.node) if local and context.service.config.database else None
+    launch = replace(launch, node=node)
     unnamed = any(target.kind == "github" and not (target.repo or launch.repo) for target in fit)
     if unnamed and launch.folder and not launch.clone:
         folder = Path(launch.folder)
@@ -152,7 +149,24 @@ async def _launch(
     asked = replace(launch, command=("",) * bool(launch.command), folder=None)
     if not any(target.kind == "github" for target in fit):
         asked = replace(asked, remotes=None)
-    return replace(launch, lane=hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:16], shell=shell)
+    lane = hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:16]
+    return replace(launch, lane=lane, shell=shell, origin=origin)
+
+
+def _shell(context: Context, environment: Environment, giver: Child | None) -> tuple[str | None, str | None]:
+    """The environment to launch with, and the node that holds it. A child's call may reach any node."""
+    if context.caller.on_host:
+        return context.dispatcher.shells.remember(environment), context.dispatcher.node
+    return (giver.launch.shell, giver.launch.origin) if giver and giver.launch else (None, None)
+
+
+def _check_theirs(parent: str, theirs: tuple[str, ...], fit: dict[str, Target]) -> None:
+    if fit.keys().isdisjoint(theirs):
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            f"{parent!r} is a parent on another machine, who could steer this child on {', '.join(fit)}. "
+            "Name one of its own targets with --on, or spawn as another parent.",
+        )
 
 
 def wish_of(launch: Launch, targets: Targets, on: str | None) -> Wish:
@@ -172,13 +186,7 @@ def wish_of(launch: Launch, targets: Targets, on: str | None) -> Wish:
 
 
 def granted(caller: Caller, targets: Targets) -> tuple[str, ...] | None:
-    if caller.on_host or caller.delegate:
-        return caller.targets
-    # A local child runs on the service's host, with all that the service can read.
-    configured = targets.configured
-    return tuple(
-        name for name in caller.targets or () if name in configured and configured[name].kind != "local"
-    )
+    return caller.targets if caller.on_host or caller.delegate else targets.away(caller.targets or ())
 
 
 def _tidy(wish: Wish) -> Wish:
@@ -216,9 +224,10 @@ def _repo(target: Target, launch: Launch) -> str | None:
 
 def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:
     described, allowed = [], granted(caller, targets)
+    theirs = credentials.targets_of(tx, caller.parent, targets)
     automatic = [targets.default] if targets.default else list(targets.configured) or [GITHUB]
     for name, target in targets.named.items():
-        if not placing.allows(allowed, name):
+        if not (placing.allows(allowed, name) and placing.allows(theirs, name)):
             continue
         load, failing = placing.load(tx, name), placing.trouble(tx, name)
         unreachable = cut_off if target.kind != "local" else None

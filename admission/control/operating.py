@@ -67,7 +67,7 @@ def _as_operator(context: Context) -> Store:
 
 
 def _grantable(targets: Targets, asked: tuple[str, ...]) -> tuple[str, ...]:
-    known = [name for name, target in targets.configured.items() if target.kind != "local"]
+    known = targets.away(targets.configured)
     names = sorted({name.strip() for several in asked for name in several.split(",")})
     for name in names:
         if name not in known:

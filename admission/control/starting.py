@@ -59,6 +59,7 @@ async def invite(
     ttl: float | None = None,
     environment: Environment = (),
 ) -> views.Invited:
+    _check_may_invite(context.caller)
     task = destinations.with_targets(context, task, None)
     workload, route = await _workload(context, job, environment), context.service.route
     minted = await context.write(_invite, context.key, task, workload, not route.public, ticket, ttl)
@@ -82,6 +83,8 @@ async def retry(
     found = await context.read(family.find, name)
     launch = await _next_launch(context, found, environment, on) if found.state in ENDED else None
     last = None if launch or found.launch else await context.read(orders.last_invitation, name)
+    if last:
+        _check_may_invite(context.caller)
     workload = last.workload if last else None
     if run_id is not None:
         if workload is None:
@@ -138,6 +141,14 @@ async def _next_launch(
         last = replace(last, folder=None, clone=None, site={})
     wish = destinations.wish_of(last, context.dispatcher.targets, on)
     return await destinations.checked(context, wish, environment, last)
+
+
+def _check_may_invite(caller: Caller) -> None:
+    if not caller.may_invite:
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            "This parent may not invite by hand. Use --on TARGET, or ask the operator for --may-invite.",
+        )
 
 
 def _invite(

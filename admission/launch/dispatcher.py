@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from admission.launch.reach import Reach
 from admission.launch.recent import Recent
 from admission.launch.shells import Shells
-from admission.rules import launching, placing
+from admission.rules import credentials, launching, placing
 from admission.rules.inviting import Minted
 from admission.rules.launching import Chore, Failure, Plan
 from admission.service import Service
@@ -134,7 +134,10 @@ class Dispatcher:
 
     async def _launch(self, child: Child) -> bool:
         """Say whether the lane has moved."""
-        launch = child.launch or Launch()
+        # A credential may have been revoked since the task was queued.
+        launch = (child.launch or Launch()).within(
+            await self._store.read(credentials.targets_of, child.root, self.targets)
+        )
         try:
             fit = placing.candidates(self.targets, launch)
         except RemoteChildError as error:

@@ -30,13 +30,7 @@ def from_elsewhere(store: Store) -> Authenticate:
                 f"This credential is for the parent {credential.parent!r}. "
                 "Leave out --parent and REMOTE_CHILD_PARENT, or use the other parent's credential.",
             )
-        # An invitation by hand can name any job that trusts this service, so it is bound by no target.
-        if request.path_params["name"] == "invite" and not credential.may_invite:
-            raise RemoteChildError(
-                Code.FORBIDDEN,
-                "This parent may not invite by hand. Use a target, or ask the operator for --may-invite.",
-            )
-        return Caller(parent=credential.parent, targets=credential.targets)
+        return Caller(parent=credential.parent, targets=credential.targets, may_invite=credential.may_invite)
 
     return authenticate
 
