@@ -54,5 +54,7 @@ def shutdown(as_json: bool) -> None:
 
     stopped = daemon.stop(Home())
     report(
-        {"stopped": stopped}, as_json, "The service has stopped." if stopped else "No service was running."
+        {"stopped": stopped},
+        as_json,
+        "The service has stopped." if stopped else "No service was running on this machine.",
     )

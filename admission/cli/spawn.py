@@ -1,7 +1,6 @@
 """`spawn`."""
 
 import sys
-from collections.abc import Iterator
 from typing import IO, Any
 
 import click
@@ -94,9 +93,9 @@ async def spawn(
     if sent:
         note(f"Workspace: {sent.description}.")
     if not as_json:
-        note(
-            "\n".join(_outlook(to, sent.remotes if sent else None, len(tasks), options["lease"] or to.lease))
-        )
+        note(_placing(to, sent.remotes if sent else None, len(tasks)))
+        if parent.channel.on_host and not to.local:
+            note(_sleeping(to, options["lease"] or to.lease))
         follow = f"logs -f {spawned[0].name}" if len(tasks) == 1 else "list --watch"
         note(f"Follow {'it' if len(tasks) == 1 else 'them'} with `{typed(follow)}`.")
 
@@ -122,13 +121,13 @@ async def _read(parent: Parent, texts: tuple[str, ...], files: tuple[IO[bytes], 
     return tasks
 
 
-def _outlook(to: Destination, remotes: tuple[str, ...] | None, count: int, lease: float) -> Iterator[str]:
+def _placing(to: Destination, remotes: tuple[str, ...] | None, count: int) -> str:
     held = f", {to.at_once} at a time" if to.at_once and count > to.at_once else ""
     places = (f"{name} ({to.repos[name]})" if name in to.repos else name for name in to.open_to(remotes))
-    yield f"Target: {' or '.join(places)}{held}."
-    if not to.local:
-        result = "A result waits at the relay." if to.parks else "A job that ends early waits for it."
-        yield (
-            f"This machine may sleep for up to {format_duration(lease)} (--lease) once a job is admitted. "
-            + result
-        )
+    return f"Target: {' or '.join(places)}{held}."
+
+
+def _sleeping(to: Destination, lease: float) -> str:
+    result = "A result waits at the relay." if to.parks else "A job that ends early waits for it."
+    limit = format_duration(lease)
+    return f"This machine may sleep for up to {limit} (--lease) once a job is admitted. {result}"

@@ -47,6 +47,12 @@ class _RemoteChannel(Channel):
         is_json = response.headers.get("content-type") == "application/json"
         if is_json:
             self._patience = _LATER_PATIENCE
+        elif response.status_code == httpx.codes.NOT_FOUND:
+            raise RemoteChildError(
+                Code.INVALID,
+                f"{self._url} takes no calls from parents. Set {URL} to the service's `control_listen`, "
+                "whose port is not the one that jobs use.",
+            )
         return Answer(response.status_code, is_json, response.content)
 
     def _failure(self, error: httpx.RequestError) -> Exception:

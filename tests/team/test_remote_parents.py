@@ -54,7 +54,7 @@ def test_the_commands_work_from_another_machine_and_start_no_service_there(node,
             "REMOTE_CHILD_CA": str(node.ca),
             "GH_TOKEN": "not-the-services",
         }
-        laptop.run("spawn", "Fix the flaky test", "--name", "flaky")
+        assert b"sleep" not in laptop.run("spawn", "Fix the flaky test", "--name", "flaky").stderr
         (run,) = eventually(lambda: node.github.runs)
         invited = {
             "invitation": run.inputs["invitation"],
@@ -95,6 +95,16 @@ async def test_it_runs_nothing_on_the_host_and_uses_the_login_only_for_its_targe
         with raises(Code.INVALID, "--repo-id"):
             await parent.invite("x", repo="octo-org/gadgets", workflow="a.yml", ref="main", run_id=1)
     assert len(node.github.runs) == runs
+
+
+async def test_a_retry_is_no_way_to_invite_by_hand(node):
+    async with connect(node, grant(node, "demoted", "--may-invite")) as parent:
+        await parent.invite_by_proof("x", name="job")
+    async with connect(node, grant(node, "demoted")) as parent:
+        await (child := await parent.child("job")).revoke()
+        with raises(Code.FORBIDDEN, "may-invite"):
+            await child.retry()
+        assert (await child.show()).state == "revoked"
 
 
 async def test_it_cannot_be_another_parent_or_reach_its_children(node):
@@ -159,6 +169,7 @@ async def test_a_credential_goes_only_to_a_trusted_address(node, tmp_path):
         ({"ca": tmp_path / "fullchain.pem"}, "not trusted"),
         ({"url": node.control_url.replace("localhost", "127.0.0.1")}, "not trusted"),
         ({"url": "http://parent.invalid"}, "only on loopback"),
+        ({"url": node.url}, "control_listen"),
         ({"ca": tmp_path / "privkey.pem"}, "no certificate"),
         ({"credential": "rcc_"}, "whole credential"),
     ):
