@@ -97,6 +97,11 @@ def _start(home: Home) -> Running:
         if running := _answering(home):
             return running
         _pause(deadline, f"A service holds {home.service_lock} and does not answer. End it, and try again.")
+    if (home.path / "supervised").exists():  # ours would lack its secrets, and keep it from starting
+        raise RemoteChildError(
+            Code.SERVICE_UNAVAILABLE,
+            "The service is not running. Start it through its supervisor: `systemctl start remote-child`.",
+        )
     # The first process forks and exits, so the service is nobody's child. The pipe closes when it is ready.
     with home.log.open("ab") as log:
         said = subprocess.run(

@@ -60,6 +60,12 @@ def test_a_draining_node_is_not_ready_but_serves_until_told_twice(tmp_path, gith
         assert node.process.wait(20) == 0
 
 
+def test_no_command_starts_a_service_in_place_of_a_supervised_one(laptop):
+    assert "/var/lib/remote-child/supervised" in (DEPLOY / "remote-child.service").read_text()
+    (laptop.home / "supervised").touch()
+    assert b"systemctl start" in laptop.run("status", status=1).stderr
+
+
 def test_a_laptops_service_and_commands_load_nothing_for_teams():
     look = "import sys, {}; print(*sys.modules)"
     for module, unwanted in {
