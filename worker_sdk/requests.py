@@ -118,6 +118,9 @@ class Voice:
         self._open[asked.key] = asked
         try:
             await self._clock.wait(asked.resolved, seconds)
+        except asyncio.CancelledError:
+            self.stream.add(Entry(replace(body, withdraws=asked.key)))
+            raise
         finally:
             self._open.pop(asked.key, None)
         if asked.refusal:
