@@ -2,18 +2,20 @@
 
 import asyncio
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from admission import views
 from admission.mcp import pages, wording
 from admission.mcp.project import Project
 from admission.mcp.wording import lines, quoted
 from admission.parent import Child, Parent
+from remote_child.protocol.errors import RemoteChildError
 from remote_child.text import one_line
 
 _MOST_ITEMS = 10
 _MOST_CHARACTERS = 12_000  # an item is never cut, so the last one may pass this
-_WORTH_A_LOOK = ("message", "request", "ended", "deleted")
+_PAGE, _MOST_REQUESTS = 20, 1000
+_WORTH_A_LOOK = ("message", "request", "relayed", "ended", "deleted")
 
 
 class Told(NamedTuple):
@@ -42,36 +44,57 @@ class News:
                     cursor = await self._parent.channel.call("cursor", int)
                     if not await self._unfinished(child):
                         return False
-                    if any(
-                        not child or item.request or item.name == child.name for item in await self._due()
-                    ):
+                    due = await self._due(child.name if child else "")
+                    if any(not child or item.request or item.name == child.name for item in due):
                         break
                     async for event in self._parent.events(cursor):
                         if event.kind in _WORTH_A_LOOK:
                             break
         return True
 
-    async def tell(self, about: str, *, remind: bool) -> tuple[list[Told], int]:
-        """Requests, then the child `about`, then the rest; and how many did not fit.
+    async def tell(self, about: str, *, remind: bool) -> tuple[list[Told], bool]:
+        """Requests, then the child `about`, then the rest; and whether there is more.
 
         With `remind`, an open request is told even if it has been told before.
         """
-        items = [item for item in await self._due() if remind or item.id not in self._shown]
+        items = [item for item in await self._due(about) if remind or item.id not in self._shown]
         items.sort(key=lambda item: (not item.request, item.name != about))
         told: list[Told] = []
         for item in items[:_MOST_ITEMS]:
             told.append(Told(item, await self._text(item)))
             if sum(len(each.text) for each in told) >= _MOST_CHARACTERS:
                 break
-        return told, len(items) - len(told)
+        return told, len(items) > len(told)
 
     async def _unfinished(self, child: Child | None) -> bool:
         if child:
             return not (await child.show()).ended
         return bool(await self._parent.children(only="unfinished", limit=1))
 
-    async def _due(self) -> list[views.InboxItem]:
-        return [item for item in await self._parent.inbox.items() if item.request or self.is_new(item)]
+    async def _due(self, about: str) -> list[views.InboxItem]:
+        """Open requests, news from the child `about`, and more of the oldest news than one result holds."""
+        due: list[views.InboxItem] = []
+        page = await self._page()
+        while len(page) == _PAGE and sum(not item.request for item in due) <= _MOST_ITEMS:
+            due += filter(self._is_due, page)
+            page = await self._page(after=page[-1].number)
+        if len(page) == _PAGE:  # a backlog, whose rest is not read
+            page += await self._page(only_requests=True, limit=_MOST_REQUESTS)
+            page += await self._sent_by(about) if about else []
+        return list({item.id: item for item in (*due, *filter(self._is_due, page))}.values())
+
+    async def _sent_by(self, name: str) -> list[views.InboxItem]:
+        with suppress(RemoteChildError):  # a reply names a request instead
+            child = await self._parent.child(name)
+            if child.info.parent_session_id == self._parent.channel.session_id:
+                return [item async for item in child.messages() if not item.request]
+        return []
+
+    def _is_due(self, item: views.InboxItem) -> bool:
+        return bool(item.request) or self.is_new(item)
+
+    async def _page(self, limit: int = _PAGE, **which: Any) -> list[views.InboxItem]:
+        return await self._parent.channel.call("inbox", list[views.InboxItem], limit=limit, **which)
 
     async def _text(self, item: views.InboxItem) -> str:
         if item.request:

@@ -35,7 +35,7 @@ class Result(NamedTuple):
 class _Draft(NamedTuple):
     text: str
     news: list[Told]
-    untold: int
+    more: bool
 
 
 class Tool:
@@ -75,7 +75,7 @@ class Tool:
             try:
                 return _Draft(text, *await news.tell(call.target, remind=call.action in ("wait", "diagnose")))
             except RemoteChildError:  # what was done must not be reported as failed
-                return _Draft(text, [], 0)
+                return _Draft(text, [], False)
 
     def _hand_over(self, draft: _Draft) -> str:
         """Nothing is awaited from here to the result, so a call that is cancelled uses up no news."""
@@ -83,7 +83,7 @@ class Tool:
         self._shown.update(each.item.id for each in told)
         if read := [each.item.id for each in told if not each.item.request]:
             self._start(self._acknowledge(read))
-        more = f"There is more news ({draft.untold:,}). {WAIT}" if draft.untold else ""
+        more = f"There is more news. {WAIT}" if draft.more else ""
         parts = filter(None, [draft.text, *(each.text for each in told), more])
         return "\n\n".join(parts) or f"No news yet. {WAIT}"
 
