@@ -81,7 +81,8 @@ class Script:
         self.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
     def request(self, method, **params):
-        self.send(id=next(self._ids), method=method, params={"sessionId": "s1", **params})
+        self.last_request = next(self._ids)
+        self.send(id=self.last_request, method=method, params={"sessionId": "s1", **params})
 
     def reply(self, request, **result):
         self.send(id=request["id"], result=result)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from admission import RemoteChildError
 from tests.acp.support import ended, request_of
 from tests.worker.desk import printed
 
@@ -91,6 +92,18 @@ async def test_a_deny_holds_under_every_name_of_a_file(spawn, agent, desk):
         agent.ask(kind, *paths)
         assert await agent.verdict() == "reject_once"
     await printed(child, "[denied] edit:tests/a.py")
+
+
+async def test_a_request_that_the_agent_withdraws_is_closed_and_the_child_works_on(spawn, agent, desk):
+    child = await spawn()
+    await agent.begin()
+    agent.ask("execute", command="make")
+    request = await request_of(child)
+    agent.send(method="$/cancel_request", params={"requestId": agent.last_request})
+    await anext(event async for event in child.events() if event.kind == "resolved")
+    assert (await child.show()).health == "healthy"
+    with pytest.raises(RemoteChildError, match="settled by the child"):
+        await desk.parent.approve(request.id)
 
 
 async def test_an_allow_pattern_settles_a_command(spawn, agent):

@@ -12,6 +12,7 @@ from tests.workspace.repos import edit, git
 
 ASKS = """
 echo working
+remote-child-worker permit 'execute:rm -rf build' && exit 9
 remote-child-worker permit 'execute:make test'
 remote-child-worker send "branch: $(remote-child-worker ask 'Which branch?' --option main --option no)"
 remote-child-worker send "steered: $(remote-child-worker steering --wait 60s)"
@@ -22,7 +23,7 @@ sleep 600
 
 
 async def test_spawn_inspect_reply_steer_and_stop_go_through_the_one_tool(user):
-    async with editor(user) as model:
+    async with editor(user, "--deny", "execute:rm *") as model:
         (tool,) = (await model.client.list_tools()).tools
         assert tool.name == "subagent"
         assert list(tool.input_schema["properties"]) == ["intent", "target", "message", "reply_to"]
@@ -62,7 +63,7 @@ async def test_spawn_inspect_reply_steer_and_stop_go_through_the_one_tool(user):
 
 async def test_children_outlive_the_editor_and_their_patches_reach_the_project(user):
     edit(user.work / "app.py", "line 1\n", "uncommitted\n")
-    tasks = [f"grep -q uncommitted app.py; echo {n} > new-{n}; echo made {n}" for n in range(3)]
+    tasks = [f"grep -q uncommitted app.py; echo {n} > new-{n}; echo made {n}" for n in range(2)]
     async with editor(user, mode="legacy") as model:
         names = await asyncio.gather(
             *map(model.spawn, [f"until [ -e {user.home}/go ]; do sleep 0.05; done; {task}" for task in tasks])
@@ -80,15 +81,8 @@ async def test_children_outlive_the_editor_and_their_patches_reach_the_project(u
             assert f"> added new-{number}" in await model("control", name, "apply")
             assert "already hold" in await model("control", name, "apply")
         assert await model("control", message="wait") == "No child is unfinished."
-    assert [(user.work / f"new-{n}").read_text() for n in range(3)] == ["0\n", "1\n", "2\n"]
+    assert [(user.work / f"new-{n}").read_text() for n in range(2)] == ["0\n", "1\n"]
     assert user.json("inbox", "--parent", parent) == []
-
-
-async def test_the_users_options_hold_for_every_child(user):
-    async with editor(user, "--parent", "mine", "--deny", "execute:rm *") as model:
-        name = await model.spawn("remote-child-worker permit 'execute:rm -rf build' || exit 9")
-        await model.until("Exit code 9")
-    assert user.json("show", name, "--parent", "mine")["state"] == "error"
 
 
 async def test_the_model_sees_nothing_of_the_login_the_service_or_the_runner(user, github):

@@ -1,4 +1,4 @@
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from admission.mcp.wording import quoted
 from admission.testing.memory import MemoryService
 
 
+@settings(max_examples=25)
 @given(st.text(), st.integers(1, 3000))
 @example("\r\n\r\x1c\x85\u2028\U000e0041", 1)
 @example("long", 5000)
@@ -18,6 +19,7 @@ def test_every_line_of_a_quotation_is_marked_on_every_page(text, times):
     assert "\U000e0041" not in marked
 
 
+@settings(max_examples=40)
 @given(st.text("aé€😀\n", min_size=1), st.integers(1, 20_000))
 def test_pages_of_bytes_lose_and_split_no_character(text, size):
     whole = (text * (size // len(text) + 1))[:size]

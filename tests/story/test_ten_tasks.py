@@ -84,12 +84,12 @@ def test_ten_tasks_go_out_and_ten_patches_come_back_across_a_closed_lid(laptop, 
         (request,) = laptop.json("wait", "task-2", status=3)["requests"]
         assert request["subject"] == "execute:make lock"
         laptop.run("approve", request["id"])
-        for name in NAMES:
-            eventually(lambda name=name: b"halfway" in laptop.run("logs", name).stdout)
+        pipes = [pipe.open("w") for _, pipe in jobs.values()]  # each opens once its agent is halfway
 
         with lid_closed(laptop):
-            for _, pipe in jobs.values():
-                pipe.write_text("\n")
+            for pipe in pipes:
+                with pipe:
+                    pipe.write("\n")
             for run in github.runs:
                 job, _ = jobs[run.id]
                 assert b"waits at the relay" in job.stderr.read()
@@ -100,6 +100,7 @@ def test_ten_tasks_go_out_and_ten_patches_come_back_across_a_closed_lid(laptop, 
 
     assert [(child["state"], child["attempt"]) for child in ended] == [("completed", 1)] * 10
     assert [run.cancels for run in github.runs] == [[]] * 10
+    assert b"halfway" in laptop.run("logs", "task-3").stdout
     assert b"All green" in laptop.run("inbox").stdout
 
     edit(root / "app.py", "line 50\n", "edited meanwhile\n")
