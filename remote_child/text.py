@@ -4,11 +4,21 @@ import re
 
 # C0 and C1 controls but tab and newline, and the marks that reorder a line.
 ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Printable to Python, and drawn as nothing or as a blank: fillers and variation selectors.
+_BLANK = re.compile(r"[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
 def inert(text: str) -> str:
     """Spell out whatever a terminal would act on."""
     return ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def exact(operation: str) -> str:
+    """Spell out all that cannot be seen. To a shell, a CR or a no-break space makes another command."""
+    return "".join(
+        each if each in "\t\n" or (each.isprintable() and not _BLANK.match(each)) else ascii(each)[1:-1]
+        for each in operation
+    )
 
 
 def one_line(text: str, width: int | None = None) -> str:

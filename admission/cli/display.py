@@ -12,7 +12,7 @@ import click
 
 from admission import views
 from remote_child.protocol.units import format_duration
-from remote_child.text import one_line
+from remote_child.text import exact, one_line
 
 _COLOURS = {
     **dict.fromkeys(("running", "admitted"), "cyan"),
@@ -89,7 +89,7 @@ def outcome(child: views.ChildInfo) -> str:
 
 def question(request: views.Request) -> str:
     if request.kind == "permission":
-        return f"permission for {one_line(request.subject)}"
+        return f"permission for {one_line(exact(request.subject))}"
     options = f" [{' | '.join(request.options)}]" if request.options else ""
     return one_line(request.subject + options)
 

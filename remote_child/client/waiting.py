@@ -9,6 +9,8 @@ from remote_child.client.channel import Channel
 from remote_child.client.tasks import Duration, seconds
 
 HOLD = 50.0
+OVERDUE = 5.0  # how long past its timeout a child's wait gives the service to answer
+NO_ANSWER = "The service did not answer within the timeout. Wait again."
 
 
 def holds(timeout: Duration | None) -> Iterator[float]:

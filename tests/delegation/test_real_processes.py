@@ -1,9 +1,10 @@
 """Trees of real workers under the real service: one driven by shell scripts, and one by the SDK."""
 
+import os
 import subprocess
 import sys
 
-from tests.laptop import eventually
+from tests.laptop import BIN, eventually
 
 AGENT = r"""
 set -eu
@@ -38,7 +39,7 @@ idle) sleep 600 ;;
 leaf)
     $rc spawn more || echo "refused with $?"
     cat story from-lead
-    $rc permit 'execute:make deploy'
+    $rc permit "$(printf 'execute:make\302\240deploy\r\nall')"
     echo leaf >> story; echo more >> from-lead
     ;;
 esac
@@ -64,6 +65,23 @@ else:
             await asyncio.Event().wait()
     asyncio.run(main())
 """
+WAITING = """
+import os, sys
+from remote_child.protocol.errors import RemoteChildError
+from worker_sdk import admit, delegation
+
+delegation.OVERDUE = 0
+with admit() as child:
+    below = child.as_parent.spawn("Sleep")
+    print("spawned", flush=True)
+    sys.stdin.readline()
+    for wait in lambda: below.wait(0.1), lambda: child.as_parent.wait([below], timeout=0.1):
+        try:
+            wait()
+        except RemoteChildError as error:
+            print(error.code, flush=True)
+    os._exit(0)
+"""
 TARGETS = """
 [targets.echo]
 kind = "local"
@@ -79,16 +97,19 @@ def states(laptop):
     return {child["name"]: child["state"] for child in laptop.json("list")}
 
 
-def start_program(laptop, form, *targets):
+def invited_env(laptop, *targets):
     laptop.configure(TARGETS)
     invited = laptop.json("invite", "--proof", "--task", "Lead", "--name", "lead", "--depth", 1, *targets)
-    env = {
+    return {
         **laptop.env,
         "REMOTE_CHILD_INVITATION": f"{invited['invitation']}\n{invited['proof']}",
         "REMOTE_CHILD_TRUST": invited["service_key"],
         "MY_TOKEN": "not-for-children",
     }
-    return laptop.start(sys.executable, "-c", PROGRAM, form, env=env)
+
+
+def start_program(laptop, form, *targets):
+    return laptop.start(sys.executable, "-c", PROGRAM, form, env=invited_env(laptop, *targets))
 
 
 def test_three_levels_of_scripts_pass_up_a_permission_and_their_patches(laptop):
@@ -105,7 +126,9 @@ def test_three_levels_of_scripts_pass_up_a_permission_and_their_patches(laptop):
 
     laptop.run("spawn", "lead", "--name", "lead", "--on", "local", "--depth", 2, "--", "sh", "-c", AGENT)
     assert b"lead/mid/leaf asks" in laptop.run("wait", status=3).stdout
-    assert b"passed up by lead/mid and lead" in laptop.run("inbox").stdout
+    inbox = laptop.run("inbox").stdout
+    assert b"passed up by lead/mid and lead" in inbox
+    assert rb"execute:make\xa0deploy\r\nall" in inbox
     rows = laptop.run("list").stdout.decode().splitlines()[1:]
     assert [row.partition("running")[0].rstrip() for row in rows] == [
         "lead",
@@ -141,3 +164,27 @@ def test_an_async_program_hands_down_a_large_task_and_is_stopped_with_its_childr
     assert program.wait() == 0
     assert states(laptop) == {"lead": "cancelled", "lead/large": "completed", "lead/sleeper": "cancelled"}
     assert laptop.run("logs", "lead").stdout == b"600000"
+
+
+def test_a_programs_wait_times_out_while_the_service_is_away(laptop):
+    env, pipes = (
+        invited_env(laptop, "--grant-on", "echo"),
+        dict.fromkeys(("stdin", "stdout"), subprocess.PIPE),
+    )
+    program = laptop.start(sys.executable, "-c", WAITING, env=env, **pipes)
+    assert program.stdout.readline() == b"spawned\n"
+    laptop.run("wait", "lead/child-1")
+    laptop.run("shutdown")
+    assert program.communicate(b"\n")[0].split() == [b"service_unavailable"] * 2
+
+
+def test_a_scripts_wait_times_out_while_the_service_is_away(laptop):
+    script = "touch ready; cat go; remote-child-worker wait --timeout 0s; echo $? > status"
+    os.mkfifo(laptop.work / "go")
+    env = invited_env(laptop, "--grant-on", "echo")
+    laptop.start(BIN / "remote-child-worker", "--", "sh", "-c", script, env=env)
+    eventually((laptop.work / "ready").exists)
+    laptop.run("shutdown")
+    (laptop.work / "go").write_text("")
+    status = laptop.work / "status"
+    assert eventually(lambda: status.exists() and status.read_text()) == "124\n"

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from remote_child.text import inert, json_text, one_line
+from remote_child.text import exact, inert, json_text, one_line
 from worker_sdk.wrapper.subcommands import NO, Duration, call, text_of
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def _standing(child: "views.ChildInfo") -> str:
 
 def _question(request: "views.Request") -> str:
     options = f" [{' | '.join(request.options)}]" if request.options else ""
-    return one_line(f"{request.id} {request.name} {request.kind}: {request.subject}{options}")
+    subject = exact(request.subject) if request.kind == "permission" else request.subject
+    return one_line(f"{request.id} {request.name} {request.kind}: {subject}{options}")
 
 
 @click.command()
@@ -131,8 +133,19 @@ async def wait(
     With no NAME, waits for all that are unfinished. The exit status is 0 if they completed,
     1 if one ended otherwise, 3 if a request is yours to settle, and 124 at the timeout.
     """
+    from remote_child.client.waiting import NO_ANSWER, OVERDUE
+    from remote_child.protocol.limits import LEASE_TOTAL
+
+    def give_up(*_: object) -> None:
+        click.echo(NO_ANSWER, err=True)
+        sys.exit(TIMED_OUT)
+
+    # The calls block, and the wrapper keeps at them for as long as the service is away.
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, 0 if timeout is None else min(timeout, LEASE_TOTAL) + OVERDUE)
     refs = names or [child.ref for child in await parent.children(only="unfinished")]
     waited = await parent.wait(refs, mode="any" if first else "all", timeout=timeout)
+    signal.setitimer(signal.ITIMER_REAL, 0)
     _print(
         waited.children[0] if len(names) == 1 else waited.children, as_json, map(_standing, waited.children)
     )
