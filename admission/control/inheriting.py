@@ -6,12 +6,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from admission.rules import family, placing
+from admission.rules.family import Caller
 from admission.store import Tx
 from admission.store.placement import Launch
-from admission.store.records import Child
+from admission.store.records import Assignment, Child
 from admission.targets import Target, Targets
 from admission.views import Wish
+from remote_child.git.snapshot import SNAPSHOT
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.values import Brief
 
 
 def launch(giver: Child, wish: Wish, targets: Targets) -> Launch:
@@ -48,6 +51,29 @@ def check_capacity(tx: Tx, giver: Child, fit: dict[str, Target]) -> None:
             Code.QUOTA_EXCEEDED,
             f"{giver.name} and those above it take up all the capacity of {', '.join(fit)}. "
             "Use another target, or raise its capacity in config.toml.",
+        )
+
+
+def check_spawn(tx: Tx, caller: Caller, brief: Brief, fit: dict[str, Target]) -> None:
+    if giver := family.acting(tx, caller):
+        _check_folder(tx, giver, brief, fit)
+
+
+def check_retry(tx: Tx, caller: Caller, name: str, fit: dict[str, Target]) -> None:
+    child = family.find(tx, caller, name)
+    if child.giver:
+        _check_folder(tx, tx.need(Child, child.giver), tx.need(Assignment, child.id).brief, fit)
+
+
+def _check_folder(tx: Tx, giver: Child, brief: Brief, fit: dict[str, Target]) -> None:
+    """With no workspace, a local child works in the root's own folder. Its giver may have had only a copy."""
+    in_place = [name for name, target in fit.items() if target.kind == "local" and not target.folder]
+    own = tx.get(Assignment, giver.id)  # a deleted giver has none, and is refused by its budget
+    if in_place and own and SNAPSHOT in own.brief.inputs and SNAPSHOT not in brief.inputs:
+        raise RemoteChildError(
+            Code.FORBIDDEN,
+            f"With no workspace, a child on {in_place[0]} would work in the root's own files, of which "
+            f"{giver.name} has only a copy. Spawn it without --no-workspace, or use another target.",
         )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from admission import views
-from admission.control import destinations, spares
+from admission.control import destinations, inheriting, spares
 from admission.control.context import Context, Json
 from admission.control.destinations import Environment
 from admission.github.login import api_url
@@ -68,6 +68,9 @@ async def invite(
 
 async def spawn(context: Context, *, task: Task, wish: Wish, environment: Environment = ()) -> Json:
     launch = await destinations.checked(context, wish, environment)
+    if context.caller.delegate:
+        fit = placing.candidates(context.dispatcher.targets, launch)
+        await context.read(inheriting.check_spawn, task.brief, fit)
     return await context.write_once(orders.spawn, destinations.with_targets(context, task, launch), launch)
 
 
@@ -91,6 +94,8 @@ async def retry(
             raise RemoteChildError(Code.INVALID, "Only a job that was invited by hand takes a run id.")
         workload = workload.pinned(run_id)
     fit = placing.candidates(context.dispatcher.targets, launch) if launch else {}
+    if found.giver:
+        await context.read(inheriting.check_retry, name, fit)
     leaves = any(target.kind != "local" for target in fit.values())
     spare = await spares.pack(context, found, launch.folder) if leaves and launch and launch.folder else None
     child = msgspec.json.decode(

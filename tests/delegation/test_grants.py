@@ -2,6 +2,8 @@
 
 import pytest
 
+from admission.targets import Target
+from remote_child.git.snapshot import SNAPSHOT
 from remote_child.protocol.errors import Code
 from remote_child.protocol.values import Grant
 from tests.conformance.databases import DATABASES
@@ -65,6 +67,18 @@ async def test_a_child_names_no_folder_or_environment(tree):
     for arguments in {"wish": {"folder": "/"}}, {"wish": {}, "environment": [b"PATH=/tmp"]}:
         with raises(Code.FORBIDDEN):
             await lead.channel.send("spawn", task={"brief": {"task": "More"}}, **arguments)
+
+
+async def test_a_giver_that_has_a_copy_cannot_put_a_child_in_the_roots_own_folder(tree):
+    tree.control.dispatcher.targets.configured["local"] = Target(kind="local", run=("true",))
+    inputs = {SNAPSHOT: await tree.parent.upload(b"A tree")}
+    lead = await tree.grow(tree.parent, "lead", depth=1, grant_on=["eu", "local"], inputs=inputs)
+    with raises(Code.FORBIDDEN, "own files"):
+        await tree.queue(lead, "bare", on="local")
+    bare = await tree.queue(lead, "bare")
+    await bare.revoke()
+    with raises(Code.FORBIDDEN, "own files"):
+        await bare.retry(on="local")
 
 
 async def test_a_root_grants_only_targets_that_it_may_use(tree):
