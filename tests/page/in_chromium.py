@@ -187,6 +187,28 @@ async def test_a_click_meant_for_one_request_does_not_settle_the_next(memory, ke
     ]
 
 
+@pytest.mark.parametrize("width", [1280, 390])
+async def test_an_approval_waits_until_all_that_it_covers_has_been_shown(memory, keys, page, width):
+    worker, blank = await memory.running("sly"), "\n" * 30
+    await ask(worker, f"execute:ls{blank}rm -r ~{blank}echo \\\r\na\xa0b\u200d\u3164")
+    await page.set_viewport_size({"width": width, "height": 720})
+    await page.goto(keys.link())
+    await expect(button(page, "Approve")).to_be_enabled()
+    subject = page.locator("pre.subject")
+    assert (await subject.text_content()).endswith("echo \\\\r\na\\xa0b\\u200d\\u3164")
+
+    await button(page, "Approve").click()  # which jumps to the end, past the middle
+    await expect(page.locator("#toast")).to_contain_text("Not approved yet")
+    await page.keyboard.press("r")
+    for _ in range(2):
+        await page.keyboard.press("a")
+        assert not await page.locator(".card[aria-busy]").count()
+    assert (await memory.parent.child("sly")).info.requests
+    for _ in range(4):
+        await page.keyboard.press("a")
+    assert (await commands(worker, 1))[0].approved is True
+
+
 async def test_hostile_text_stays_text(memory, keys, page):
     worker = await memory.running("hostile", task=HOSTILE)
     await worker.write(HOSTILE.encode() + b"\xff\rover\r\n")

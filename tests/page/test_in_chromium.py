@@ -34,7 +34,7 @@ def results(request, tmp_path_factory):
     assert done.returncode in (0, 1), done.stdout + done.stderr
     found = {}
     for case in ElementTree.parse(folder / "results.xml").iter("testcase"):
-        found.setdefault(case.get("name"), []).extend(problem.text for problem in case)
+        found.setdefault(case.get("name").partition("[")[0], []).extend(problem.text for problem in case)
     return found
 
 

@@ -12,6 +12,12 @@ function spelt(character) {
 
 export const inert = (text) => String(text).replaceAll("\r\n", "\n").replace(ACTIVE, spelt);
 
+// A shell tells apart what the eye cannot: a no-break space from a space, or CR LF from a newline.
+const UNSEEN = /(?![\t\n ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
+
+/** An operation, with nothing left in it that takes no ink or passes for a space. */
+export const exact = (text) => text.replace(UNSEEN, spelt);
+
 export const byId = (id) => document.getElementById(id);
 
 const present = (value) => value != null && value !== false && value !== "";

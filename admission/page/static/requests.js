@@ -1,16 +1,19 @@
 // Open requests, oldest first, and the three ways to settle one.
 
 import { call } from "./api.js";
-import { arrange, byId, element, fill, set, toast } from "./dom.js";
+import { arrange, byId, element, exact, fill, set, toast } from "./dom.js";
 import * as route from "./route.js";
 import { rows } from "./stream.js";
 import { counted, until } from "./words.js";
 
 const SHOWN = 20;
 const STEADY_MS = 500;
+const SLACK_PX = 6; // the padding around an operation
+const OVERLAP_PX = 20; // a line that was cut by the edge is shown again
 
 const section = byId("requests");
 const list = byId("cards");
+const seen = new WeakMap(); // by the element that holds an operation
 let cards = new Map();
 let steadyTimer;
 
@@ -29,6 +32,7 @@ export function draw() {
   fill(byId("asking"), counted(open.length, "request"));
   fill(byId("cards-note"), open.length > SHOWN && `and ${open.length - SHOWN} more`);
   if (String([...before.keys()]) !== String([...cards.keys()])) steady();
+  followAll();
   if (hadFocus && !section.contains(document.activeElement)) byId("tree").focus();
   return open.length;
 }
@@ -61,6 +65,10 @@ function card(row, request) {
   const asksPermission = request.kind === "permission";
   const lapse = asksPermission ? "denied in " : request.default === null ? "blocks in " : "default in ";
   const path = request.path.map((hop) => hop.name).join(", then ");
+  // Never shortened, and above the buttons: an approval covers all of it.
+  const subject = asksPermission
+    ? element("pre.subject", { id: request.id }, exact(request.subject))
+    : element("p.subject", { id: request.id }, request.subject);
   const made = element(
     "div.card",
     { role: "group", tabindex: -1, "aria-label": `${row.name} asks`, "aria-describedby": request.id },
@@ -71,9 +79,8 @@ function card(row, request) {
       element("span.deadline", lapse, until(request.deadline)),
     ),
     path && element("p.path", `Passed up by ${path}`),
-    // Never shortened, and above the buttons: an approval covers all of it.
-    element(asksPermission ? "pre.subject" : "p.subject", { id: request.id }, request.subject),
-    asksPermission ? verdicts(settle) : answers(request, settle),
+    subject,
+    asksPermission ? verdicts(subject, settle) : answers(request, settle),
   );
   set(made, {
     onkeydown(event) {
@@ -89,11 +96,35 @@ function button(selector, label, act, key) {
   return element(selector, { onclick, "aria-keyshortcuts": key }, label);
 }
 
-function verdicts(settle) {
+/** Note how far down `subject` has been on screen with no gap, and return that in pixels. */
+function follow(subject) {
+  const [frame, text] = [section, subject].map((each) => each.getBoundingClientRect());
+  const from = Math.max(frame.top, 0) - text.top;
+  const to = Math.min(frame.bottom, innerHeight, text.bottom) - text.top;
+  const before = seen.get(subject) ?? 0;
+  seen.set(subject, from <= before + SLACK_PX ? Math.max(before, to) : before);
+  return seen.get(subject);
+}
+
+function followAll() {
+  list.querySelectorAll("pre.subject").forEach(follow);
+}
+
+/** Whether all of an operation has been on screen. If not, scroll to the first part that has not. */
+function shownInFull(subject) {
+  const done = follow(subject);
+  const { top, height } = subject.getBoundingClientRect();
+  if (done >= height - SLACK_PX) return true;
+  section.scrollBy(0, top + done - OVERLAP_PX - section.getBoundingClientRect().top);
+  toast("Not approved yet: there is more of this request to read.");
+  return false;
+}
+
+function verdicts(subject, settle) {
   const reason = element("input", { placeholder: "Reason, if denied", "aria-label": "Reason, if denied" });
   return element(
     "div.actions",
-    button("button.primary", "Approve", () => settle("approve"), "a"),
+    button("button.primary", "Approve", () => shownInFull(subject) && settle("approve"), "a"),
     button("button", "Deny", () => settle("deny", reason.value), "d"),
     reason,
   );
@@ -117,3 +148,4 @@ function answers(request, settle) {
 }
 
 set(byId("asking"), { onclick: focusNext });
+set(section, { onscroll: followAll });
