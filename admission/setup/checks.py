@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Unpack
 
 from admission import views
 from admission.config import load_config
@@ -21,6 +22,7 @@ from admission.verifiers.keys import IssuerKeys
 from admission.verifiers.tokens import LEEWAY
 from remote_child import __version__
 from remote_child.addresses import is_loopback
+from remote_child.client.parent import Where
 from remote_child.clock import Clock
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import format_duration
@@ -63,6 +65,9 @@ class Examination:
         with self._checking("service"):
             self._status = await parent.status()
             self._found("service", "ok", f"version {self._status.version}, {self._status.service_key}")
+        if not parent.channel.on_host:  # the login, issuers and workflows are the operator's to check
+            await self._spawn(parent, repo=self.repo, ref=self.ref)
+            return self.findings
         repo = None
         with self._checking("repository"):
             repo = self._find_repo()
@@ -74,11 +79,14 @@ class Examination:
                 if local := read_local(self.folder, self.path):
                     self._read(local)
         if repo and not any(each.verdict == "problem" for each in self.findings):
-            with self._checking("spawn"):  # the service's own word, which covers its targets and its login
-                workflow = Path(self.path).name
-                await parent.destination(self.folder, repo=str(repo), workflow=workflow, ref=self.ref)
-                self._found("spawn", "ok", "the service would accept one")
+            await self._spawn(parent, repo=str(repo), workflow=Path(self.path).name, ref=self.ref)
         return self.findings
+
+    async def _spawn(self, parent: Parent, **where: Unpack[Where]) -> None:
+        """The service's own word, which covers its targets and its login."""
+        with self._checking("spawn"):
+            await parent.destination(self.folder, **where)
+            self._found("spawn", "ok", "the service would accept one")
 
     def _find_repo(self) -> remotes.Repo | None:
         repo = (

@@ -12,6 +12,7 @@ from admission.setup.workflow import Workflow
 from admission.verifiers import DEFAULT_ISSUERS
 from remote_child.protocol.keys import SigningKey, format_service_key
 from tests.action.clones import WORKFLOW, clone, push
+from tests.team.postgres import free_port
 
 KEY = format_service_key(SigningKey().public)
 
@@ -41,6 +42,20 @@ def test_it_leads_from_an_empty_folder_to_a_repository_that_is_ready(laptop, git
     github.repo.files[f"{vendoring.FOLDER}/README.md"] = "# remote-child 0.0.1"
     (laptop.work / WORKFLOW).write_text(render(Plan("macos-latest", run="true"), [KEY]))
     assert troubles(laptop, status=0).keys() == {"workflow", "action"}
+
+
+def test_a_parent_on_another_machine_needs_no_clone_or_login_of_its_own(laptop):
+    address = f"127.0.0.1:{free_port()}"
+    laptop.configure(
+        f'control_listen = "{address}"\n[targets.ci]\nkind = "github"\nrepo = "octo-org/widgets"'
+    )
+    made = laptop.json("credential create", "mona", "--target", "ci")
+    env = {
+        "REMOTE_CHILD_URL": f"http://{address}",
+        "REMOTE_CHILD_CREDENTIAL": made["credential"],
+        "GH_TOKEN": "",
+    }
+    assert [each["check"] for each in laptop.json("doctor", env=env)["findings"]] == ["service", "spawn"]
 
 
 def test_one_run_names_every_fault(laptop, github, monkeypatch):
