@@ -32,6 +32,8 @@ class News:
 
     async def owes_ending(self, child: Child) -> bool:
         """Whether the model has yet to hear that this child ended."""
+        if child.info.ended and child.info.depth > 1:
+            return False  # its outcome went to its own parent's inbox
         return not child.info.ended or any(
             [item.kind == "outcome" and self.is_new(item) async for item in child.messages()]
         )

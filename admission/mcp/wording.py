@@ -8,7 +8,7 @@ from admission.mcp.project import Project
 from remote_child.git.patch import PATCH
 from remote_child.protocol.states import State
 from remote_child.protocol.units import format_duration
-from remote_child.text import inert
+from remote_child.text import exact, inert
 
 QUOTE = "> "
 WAIT = "Next: intent=control, message=wait."
@@ -118,7 +118,7 @@ def asked(request: views.Request) -> str:
     if request.kind == "permission":
         return lines(
             f"{request.name} asks permission for this, which is denied in {left}:",
-            quoted(request.subject),
+            quoted(exact(request.subject)),
             f"Next: reply_to={request.id}, message=approve or deny. "
             "Approve only what the user would let you do yourself.",
         )

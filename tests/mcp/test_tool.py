@@ -181,3 +181,12 @@ async def test_a_backlog_hides_neither_a_request_nor_the_child_asked_about(tmp_p
 def test_a_mistaken_call_is_told_its_remedy(arguments, remedy):
     with pytest.raises(Refusal, match=remedy):
         read(arguments)
+
+
+async def test_a_wait_for_a_grandchild_tells_how_it_ended(direct, user):
+    lead = "remote-child-worker spawn 'echo hello' --name leaf; remote-child-worker wait leaf"
+    user.run("spawn", lead, "--name", "lead", "--on", "local", "--depth", 1)
+    user.run("wait", "lead")
+    model = direct()
+    await model("control", "lead", "wait")
+    assert "lead/leaf: completed" in await model("control", "lead/leaf", "wait")
