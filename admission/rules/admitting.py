@@ -45,7 +45,7 @@ def admit(
     tx: Tx, invitation: Invitation, frame: Admit, worker_key: bytes, token: Verified | None
 ) -> Admission | Refusal:
     """Spend a checked invitation. `token` is None only where the invitation's proof is a secret."""
-    tx.preload((Child, invitation.child), (Assignment, invitation.child), (Invitation, invitation.id))
+    tx.preload((Child, invitation.child), (Assignment, invitation.child))
     child = tx.need(Child, invitation.child)
     try:
         if (attempt := _repeated(child, invitation, frame, worker_key, token)) is None:
@@ -99,10 +99,10 @@ def _check_open(tx: Tx, child: Child, invitation: Invitation) -> None:
 
 
 def _identify(tx: Tx, invitation: Invitation, token: Verified | None) -> dict[str, str]:
-    if invitation.workload is None:
+    if (workload := invitation.workload) is None:
         return {}
-    # Its run may have been pinned since the invitation was read.
-    workload = tx.need(Invitation, invitation.id).workload
+    if workload.pending:  # its run may have been pinned since the invitation was read
+        workload = tx.need(Invitation, invitation.id).workload
     if token is None or workload is None:
         raise RemoteChildError(Code.TOKEN_INVALID, why="no token")
     claims = match(workload, token)

@@ -1,6 +1,7 @@
 """One life of the service, from taking its lock to a clean stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import secrets
@@ -68,6 +69,7 @@ async def _run(
         control, health, secret = Control(service), Health(service.store), secrets.token_hex(32)
         chores: list[Chore] = [
             service.upkeep.run,
+            service.second_core.run,
             control.dispatcher.run,
             partial(service.keyring.follow, service.clock),
         ]
@@ -106,6 +108,9 @@ async def _run(
         stack.callback(home.announcement.unlink, missing_ok=True)
         home.announce(Running(os.getpid(), str(home.path), private.getsockname(), secret, background, build))
         on_ready(service)
+        # What was made so far lasts for good, and a request makes hundreds of objects and next to no cycles.
+        gc.freeze()
+        gc.set_threshold(50_000)
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(chore()) for chore in chores]

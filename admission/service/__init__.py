@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Concatenate
 
 from admission.config import Config
 from admission.rules import rotation
+from admission.second_core import SecondCore
 from admission.service.endpoint import Endpoint
 from admission.service.keyring import Keyring
 from admission.service.operations import Operations
@@ -32,13 +33,16 @@ class Service:
         verifiers: Verifiers,
         route: Route,
         clock: Clock,
+        second_core: SecondCore,
     ) -> None:
         self.config, self.store, self.blobs = config, store, blobs
         self.keyring, self.route, self.clock = keyring, route, clock
         self.upkeep = Upkeep(store, blobs, route, clock)
-        self.closing = False
+        self.second_core, self.closing = second_core, False
         self.operations = Operations(store, blobs, keyring, config.limits, clock)
-        self.exchange = Endpoint(store, keyring, verifiers, self.operations, config.limits).exchange
+        self.exchange = Endpoint(
+            store, keyring, verifiers, self.operations, config.limits, second_core
+        ).exchange
 
     async def watch(
         self,
@@ -91,11 +95,12 @@ async def open_service(
         stack.push_async_callback(store.close)
         store, clock = observe(store), clock or Clock()
         keyring = Keyring(store, await store.write(SERVICE, rotation.first_keys))
-        verifiers = Verifiers(config.issuers, clock, http)
+        second_core = SecondCore()
+        verifiers = Verifiers(config.issuers, clock, http, second_core)
         stack.push_async_callback(verifiers.aclose)
         route = Route(keyring, clock, post)
         route.public = config.public_url and config.public_url + FRAMES_PATH
         stack.push_async_callback(route.aclose)
-        service = Service(config, store, blobs, keyring, verifiers, route, clock)
+        service = Service(config, store, blobs, keyring, verifiers, route, clock, second_core)
         stack.callback(service.release_waiters)
         yield service

@@ -1,10 +1,12 @@
 """The worker endpoint: sealed bytes in, sealed bytes out, whatever carried them."""
 
 from admission.rules import admitting, audit, leased
+from admission.second_core import SecondCore
 from admission.service.keyring import Keyring
 from admission.service.operations import Operations
 from admission.store import SERVICE, Store, Tx
 from admission.store.records import Invitation
+from admission.unsealing import unseal
 from admission.verifiers import Verifiers
 from remote_child.protocol import VERSIONS
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -15,13 +17,22 @@ from remote_child.protocol.replies import Accepted, Admitted, Refusal, Reply
 from remote_child.protocol.sealing import Opened, Unsealed, seal_reply
 from remote_child.protocol.values import Identity
 
+_WORTH_SENDING = 16_384  # a larger request costs more to copy to the second core than to open here
+
 
 class Endpoint:
     def __init__(
-        self, store: Store, keyring: Keyring, verifiers: Verifiers, operations: Operations, limits: Limits
+        self,
+        store: Store,
+        keyring: Keyring,
+        verifiers: Verifiers,
+        operations: Operations,
+        limits: Limits,
+        core: SecondCore,
     ) -> None:
         self._store, self._keyring, self._verifiers = store, keyring, verifiers
         self._operations, self._limits = operations, limits
+        self._core = core
 
     async def exchange(self, request: bytes, *, parked: bool = False) -> bytes:
         """Answer a request, or raise `Unsealed` if it is not for this service.
@@ -30,11 +41,17 @@ class Endpoint:
         """
         if len(request) > LARGEST_FRAME:
             raise Unsealed("the request is too large")
-        if parked and not self._keyring.service_key_for(request):
+        if parked and not self._keyring.keys_for(request):
             await self._keyring.refresh()  # it would be thrown away, so be sure that its key is not new
-        opened, service_key = self._keyring.open(request), self._keyring.service_key_for(request) or b""
+        if (keys := self._keyring.keys_for(request)) is None:
+            raise Unsealed("the request is sealed to another key")
+        small = len(request) <= _WORTH_SENDING
+        opened, signed = await self._core.call(unseal, request, *keys) if small else unseal(request, *keys)
         try:
-            reply = await self._answer(opened, service_key, len(request), parked)
+            if signed:
+                reply = await self._answer(opened, keys[0], len(request), parked)
+            else:
+                reply = await self._refuse_stranger(RemoteChildError(Code.SIGNATURE_INVALID), "unknown")
         except RemoteChildError as error:
             reply = Reply(audit.unaudited(error))
         if parked and isinstance(reply.body, Refusal) and reply.body.retry:
@@ -43,7 +60,6 @@ class Endpoint:
 
     async def _answer(self, opened: Opened, service_key: bytes, size: int, parked: bool) -> Reply:
         try:
-            opened.verify(service_key)
             frame = decode_frame(opened.frame)
         except RemoteChildError as error:
             return await self._refuse_unreadable(opened, error)

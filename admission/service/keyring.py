@@ -18,7 +18,7 @@ from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.invitation import SECRET_PROOF, Invitation
 from remote_child.protocol.keys import SigningKey, format_service_key
 from remote_child.protocol.lease import mint_lease
-from remote_child.protocol.sealing import KEY_ID_SIZE, Opened, Unsealed, key_id, open_request
+from remote_child.protocol.sealing import KEY_ID_SIZE, key_id
 
 
 class Keyring:
@@ -43,15 +43,9 @@ class Keyring:
                     await self.refresh()
                 await clock.wait(changed, rotation.NOTICED_WITHIN / 2)
 
-    def service_key_for(self, request: bytes) -> bytes | None:
-        """The service key that goes with the key that a request is sealed to."""
-        pair = self._pairs.get(request[:KEY_ID_SIZE])
-        return pair[0] if pair else None
-
-    def open(self, request: bytes) -> Opened:
-        if (pair := self._pairs.get(request[:KEY_ID_SIZE])) is None:
-            raise Unsealed("the request is sealed to another key")
-        return open_request(request, pair[1])
+    def keys_for(self, request: bytes) -> tuple[bytes, bytes] | None:
+        """The service key and the private sealing key of the pair that a request is sealed to."""
+        return self._pairs.get(request[:KEY_ID_SIZE])
 
     def invitation(self, minted: Minted, address: str) -> views.Invited:
         record = minted.record
@@ -91,7 +85,7 @@ class Keyring:
         self.signing, self.service_key = signing[0], format_service_key(signing[0].public)
         self.sealing_key = sealing[0].public_key().public_bytes_raw()
         self._pairs = {
-            key_id(key.public_key().public_bytes_raw()): (signer.public, key)
+            key_id(key.public_key().public_bytes_raw()): (signer.public, key.private_bytes_raw())
             for signer, key in zip(signing, sealing, strict=True)
         }
         for watcher in self.watchers:

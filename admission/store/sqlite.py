@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any, Concatenate, cast
 
 from admission.store import P, T, schema
 from admission.store.signals import Signals
@@ -43,7 +43,8 @@ class SqliteStore:
 
     async def read(self, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            self._reader.execute("BEGIN")
+            if cast(object, rule) is not Tx.get:  # one statement is its own snapshot
+                self._reader.execute("BEGIN")
             try:
                 return rule(Tx(self._reader.execute, self._clock.now(), self._limits), *args, **kwargs)
             finally:

@@ -106,8 +106,9 @@ class Tx:
 
 
 def _row(record: Record, body: bytes) -> dict[str, Any]:
-    row = {name: getattr(record, name) for name in record.columns}
-    row["body"] = body
+    row: dict[str, Any] = {"body": body}
+    for name in record.columns:
+        row[name] = getattr(record, name)
     return row
 
 

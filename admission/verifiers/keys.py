@@ -8,8 +8,9 @@ from typing import Any
 import httpx
 import msgspec
 from authlib.oidc.discovery import OpenIDProviderMetadata, get_well_known_url
-from jwt import PyJWK, PyJWKSet, PyJWTError
+from jwt import PyJWKSet, PyJWTError
 
+from admission.verifiers import signatures
 from remote_child.addresses import is_loopback, is_protected
 from remote_child.clock import Clock
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -23,10 +24,12 @@ PAUSE_WITHOUT_KEYS = 2
 TIMEOUT = 8
 LARGEST_DOCUMENT = MIB
 
-_Keys = dict[tuple[str | None, str], PyJWK]  # by id and algorithm
+_Keys = dict[tuple[str | None, str], str]  # JWKs, by id and algorithm
 
 
 class IssuerKeys:
+    is_signed = staticmethod(signatures.is_signed)
+
     def __init__(self, issuer: str, clock: Clock, http: httpx.AsyncClient | None) -> None:
         self._issuer, self._clock, self._http = issuer, clock, http
         self._keys: _Keys = {}
@@ -34,7 +37,7 @@ class IssuerKeys:
         self._failure: str | None = None
         self._fetch: asyncio.Task[None] | None = None
 
-    async def find(self, kid: str | None, algorithm: str) -> PyJWK | None:
+    async def find(self, kid: str | None, algorithm: str) -> str | None:
         """The key, or None if the issuer has just said that it has no such key."""
         now = self._clock.steady()
         age = now - self._fetched_at
@@ -108,7 +111,7 @@ async def _get(http: httpx.AsyncClient, url: str) -> dict[str, Any]:
 
 def _signing_keys(document: dict[str, Any]) -> _Keys:
     keys = {
-        (key.key_id, key.algorithm_name): key
+        (key.key_id, key.algorithm_name): key.Algorithm.to_jwk(key.key)
         for key in PyJWKSet.from_dict(document)
         if key.public_key_use in (None, "sig")
         and hasattr(key.key, "verify")  # a shared secret or a published private key proves nothing

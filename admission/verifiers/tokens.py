@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from admission.second_core import SecondCore
 from admission.verifiers.issuers import Issuer
 from admission.verifiers.presets import PRESETS
 from admission.verifiers.workload import Verified, Workload, shown
@@ -43,10 +44,14 @@ class Verifiers:
     """Verifies tokens from the configured issuers. The stored workload selects one; the token never does."""
 
     def __init__(
-        self, issuers: Sequence[Issuer], clock: Clock, http: "httpx.AsyncClient | None" = None
+        self,
+        issuers: Sequence[Issuer],
+        clock: Clock,
+        http: "httpx.AsyncClient | None" = None,
+        core: SecondCore | None = None,
     ) -> None:
         self._trusted = {(issuer.kind, issuer.iss) for issuer in issuers}
-        self._clock, self._http = clock, http
+        self._clock, self._http, self._core = clock, http, core or SecondCore()
         self._keys: dict[str, IssuerKeys] = {}
 
     async def verify(self, workload: Workload, token: str, audience: str) -> Verified:
@@ -60,10 +65,11 @@ class Verifiers:
         if unverified.get("iss") != workload.issuer:
             raise _differs("iss", workload.issuer, unverified.get("iss"))
 
-        key = await self._keys_of(workload.issuer).find(header.kid, header.alg)
+        keys = self._keys_of(workload.issuer)
+        key = await keys.find(header.kid, header.alg)
         if key is None:
             raise _refusal(f"the issuer has no {header.alg} key with the id {shown(header.kid)}")
-        if not key.Algorithm.verify(signed, key.key, signature):
+        if not await self._core.call(keys.is_signed, key, header.alg, signed, signature):
             raise _refusal("the signature is not the issuer's")
         claims = unverified
 

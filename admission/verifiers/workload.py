@@ -88,7 +88,7 @@ def match(workload: Workload, verified: Verified) -> dict[str, str]:
         received = claims.get(name)
         if received is None:
             raise RemoteChildError(Code.CLAIM_MISSING, claim=name, wanted=shown(wanted))
-        if _folded(preset, name, _text(received)) != _folded(preset, name, wanted):
+        if received != wanted and _folded(preset, name, _text(received)) != _folded(preset, name, wanted):
             code = Code.RUN_REPEATED if name == preset.repeat else Code.CLAIM_MISMATCH
             raise RemoteChildError(code, claim=name, wanted=shown(wanted), received=shown(received))
     if workload.pending:

@@ -1,6 +1,6 @@
 """Ed25519 keys, and the text forms of keys and other bytes."""
 
-import base64
+import binascii
 import re
 import secrets
 
@@ -12,6 +12,7 @@ from remote_child.protocol.errors import Code, RemoteChildError
 KEY_SIZE = 32
 SIGNATURE_SIZE = 64
 _PREFIX = "rcs_"
+_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 class SigningKey:
@@ -33,12 +34,12 @@ def verify(public: bytes, signature: bytes, message: bytes) -> None:
 
 
 def to_text(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+    return binascii.b2a_base64(data, newline=False).translate(_TO_URL, b"=").decode()
 
 
 def from_text(text: str) -> bytes:
     """Decode unpadded base64url, or raise ValueError."""
-    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    return binascii.a2b_base64(text.encode().translate(_FROM_URL) + b"=" * (-len(text) % 4), strict_mode=True)
 
 
 def format_service_key(public: bytes) -> str:

@@ -19,6 +19,7 @@ from admission.parent.channel import Answer, Channel
 from admission.rules.family import Caller
 from admission.server.worker_app import worker_app
 from admission.service import FRAMES_PATH, open_service
+from admission.unsealing import unseal
 from remote_child.protocol.frames import decode_frame
 from remote_child.protocol.limits import Limits
 from worker_sdk import MemoryTransport, admit
@@ -92,7 +93,8 @@ class Desk:
 
     async def exchange(self, request):
         if self.on_frame:
-            await self.on_frame(decode_frame(self.service.keyring.open(request).frame))
+            opened, _ = unseal(request, *self.service.keyring.keys_for(request))
+            await self.on_frame(decode_frame(opened.frame))
         await self._awake.wait()
         reply = await self.service.exchange(request)
         await self._awake.wait()

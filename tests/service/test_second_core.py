@@ -1,0 +1,71 @@
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from admission import second_core
+from admission.second_core import SecondCore
+from admission.testing.memory import MemoryService
+from remote_child.protocol.replies import Admitted
+from tests.relay.harness import until
+
+pytestmark = pytest.mark.skipif(os.cpu_count() == 1, reason="there is no second core")
+
+
+@pytest.fixture
+async def core():
+    core = SecondCore()
+    running = asyncio.create_task(core.run())
+    yield core
+    running.cancel()
+    with suppress(asyncio.CancelledError):
+        await running
+
+
+async def other_process(core):
+    while not (
+        others := set(await asyncio.gather(*(core.call(os.getpid) for _ in range(32)))) - {os.getpid()}
+    ):
+        await asyncio.sleep(0.01)
+    return others.pop()
+
+
+async def test_a_burst_is_shared_and_each_call_gets_its_own_result_or_error(core):
+    await other_process(core)
+    texts = ["1", "2", "three", *map(str, range(4, 200))]
+    results = await asyncio.gather(*(core.call(int, text) for text in texts), return_exceptions=True)
+    assert isinstance(results.pop(2), ValueError)
+    assert results == [1, 2, *range(4, 200)]
+
+
+async def test_no_call_is_lost_when_the_process_dies(core):
+    pid = await other_process(core)
+    os.kill(pid, signal.SIGSTOP)
+    calls = asyncio.gather(*(core.call(abs, -number) for number in range(50)))
+    await asyncio.sleep(0)
+    os.kill(pid, signal.SIGKILL)
+    assert await calls == list(range(50))
+
+
+async def test_the_process_ends_after_the_burst(core, monkeypatch):
+    monkeypatch.setattr(second_core, "_IDLE_SECONDS", 0.5)
+    pid = await other_process(core)
+    await until(lambda: not psutil.pid_exists(pid))
+    assert await core.call(os.getpid) == os.getpid()
+
+
+async def test_forgeries_are_refused_in_a_burst_as_they_are_alone(tmp_path):
+    async with MemoryService(tmp_path) as memory:
+        running = asyncio.create_task(memory.service.second_core.run())
+        await other_process(memory.service.second_core)
+        workers = [await memory.invite() for _ in range(8)]
+        forged = [each.admit(proof=each.job.token(each.audience, forged=True)) for each in workers]
+        assert {reply.body.code for reply in await asyncio.gather(*forged)} == {"token_invalid"}
+        assert {type(reply.body) for reply in await asyncio.gather(*(each.admit() for each in workers))} == {
+            Admitted
+        }
+        running.cancel()
+        await asyncio.wait([running])
