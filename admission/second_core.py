@@ -19,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _BURST = 16  # calls of one function in one turn of the event loop
+_ONE_WRITE = 8  # calls: fewer waste system calls, and more leave the other core idle
 _IDLE_SECONDS = 10
 _LENGTH = struct.Struct("!I")
 
@@ -31,6 +32,7 @@ class SecondCore:
         self._modules: set[str] = set()
         self._burst = asyncio.Event()
         self._pipe: asyncio.StreamWriter | None = None
+        self._unsent: list[bytes] = []
         self._waiting: deque[asyncio.Future[bytes]] = deque()
 
     async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -41,7 +43,9 @@ class SecondCore:
         # A call that comes alone is quicker made here.
         if (calls > 1 or self._waiting) and self._pipe and not self._pipe.is_closing():
             self._waiting.append(waiter := asyncio.get_running_loop().create_future())
-            self._pipe.write(_packed((function, args, kwargs)))
+            self._unsent.append(_packed((function, args, kwargs)))
+            if len(self._unsent) >= _ONE_WRITE:
+                self._send()
             if answer := await waiter:
                 result: T = pickle.loads(answer)
                 return result
@@ -60,6 +64,12 @@ class SecondCore:
             self._modules.update(function.__module__ for function in self._calls)
             self._burst.set()
         self._calls.clear()
+        self._send()
+
+    def _send(self) -> None:
+        if self._unsent and self._pipe and not self._pipe.is_closing():
+            self._pipe.write(b"".join(self._unsent))
+        self._unsent.clear()
 
     async def _use_process(self) -> None:
         command, pipe = (sys.executable, "-P", "-m", __name__, *self._modules), asyncio.subprocess.PIPE
