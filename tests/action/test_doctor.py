@@ -14,7 +14,7 @@ from remote_child.protocol.keys import SigningKey, format_service_key
 from tests.action.clones import WORKFLOW, clone, push
 from tests.team.postgres import free_port
 
-KEY = format_service_key(SigningKey().public)
+KEY = format_service_key(SigningKey(b"1" * 32).public)
 
 
 def troubles(laptop, *arguments, status=1, **options):

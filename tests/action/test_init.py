@@ -20,7 +20,7 @@ from tests.action.clones import WORKFLOW, clone, push
 from tests.action.runner import ROOT
 from tests.workspace.repos import contents, git, write
 
-MINE, THEIRS = (format_service_key(SigningKey().public) for _ in range(2))
+MINE, THEIRS = (format_service_key(SigningKey(seed * 32).public) for seed in (b"1", b"2"))
 PLANS = {
     "command": Plan("ubuntu-latest", run="./agent.sh --fast", secrets=["API_KEY"]),
     "gate": Plan("self-hosted, macos", secrets=["API_KEY"]),
