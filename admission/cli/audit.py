@@ -15,9 +15,7 @@ from remote_child.text import json_text, one_line
 @click.option(
     "--follow", "-f", is_flag=True, help="Go on printing new rows. With --json, one object to a line."
 )
-@click.option(
-    "--after", type=click.IntRange(0, 2**53), default=0, metavar="CURSOR", help="Begin past this row."
-)
+@click.option("--after", type=click.IntRange(0), default=0, metavar="CURSOR", help="Begin past this row.")
 @json_option
 @as_parent
 async def audit(parent: Parent, name: str | None, follow: bool, after: int, as_json: bool) -> None:

@@ -11,6 +11,7 @@ from datetime import datetime
 import click
 
 from admission import views
+from admission.cli.common import typed
 from remote_child.protocol.units import format_duration
 from remote_child.text import exact, one_line
 
@@ -98,6 +99,11 @@ def route(request: views.Request) -> str:
     """Where a request from further down has been, and who has it now."""
     passed = f", passed up by {' and '.join(hop.name for hop in request.path)}" if request.path else ""
     return passed + (f", held by {request.held_by}" if request.held_by else "")
+
+
+def how_to_settle(request: views.Request) -> str:
+    verb = f"approve {request.id}` or `deny" if request.kind == "permission" else f"answer {request.id} TEXT"
+    return f"Settle it with `{typed(verb)}`."
 
 
 class Live:

@@ -10,7 +10,7 @@ from admission.cli.display import until
 from admission.cli.task_options import read_task, task_options
 from admission.parent import Parent
 
-_ID = click.IntRange(1, 2**53)
+_ID = click.IntRange(1)
 _GITHUB = (
     "repo",
     "workflow",

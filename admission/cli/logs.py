@@ -2,11 +2,16 @@
 
 import codecs
 import sys
+import threading
+from contextlib import suppress
 
 import click
 
 from admission.cli.common import as_parent, json_option, note, print_json
+from admission.cli.display import how_to_settle, question
 from admission.parent import Child, Parent
+from admission.parent.blocking_channel import run
+from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import format_size
 from remote_child.text import inert
 
@@ -23,6 +28,8 @@ async def logs(parent: Parent, name: str, follow: bool, attempt: int | None, as_
     A pipe gets the exact bytes. A terminal gets them as text, with any escape sequence spelt out.
     """
     child = await parent.child(name)
+    if follow:
+        _announce_requests(await parent.child(name), await parent.channel.call("cursor", int))
     pieces = child.output(follow=follow, attempt=attempt)
     if as_json:
         whole = b"".join([piece async for piece in pieces])
@@ -33,6 +40,26 @@ async def logs(parent: Parent, name: str, follow: bool, attempt: int | None, as_
             sys.stdout.buffer.write(inert(decoder.decode(piece)).encode() if decoder else piece)
             sys.stdout.buffer.flush()
     await _note_gaps(child, attempt)
+
+
+def _announce_requests(child: Child, cursor: int) -> None:
+    """Someone who only watches the output would not know why it has stopped."""
+    context, told = click.get_current_context(), set[str]()
+
+    async def tell() -> None:
+        for request in (await child.show()).requests:
+            if request.id not in told:
+                told.add(request.id)
+                note(f"{request.name} asks {request.id}: {question(request)}\n{how_to_settle(request)}")
+
+    async def watch() -> None:
+        with context.scope(cleanup=False), suppress(RemoteChildError):  # the main thread reports a failure
+            await tell()
+            async for event in child.events(cursor):
+                if event.kind in ("request", "relayed"):
+                    await tell()
+
+    threading.Thread(target=run, args=[watch()], daemon=True).start()
 
 
 async def _note_gaps(child: Child, number: int | None) -> None:

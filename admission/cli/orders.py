@@ -90,7 +90,7 @@ async def revoke(parent: Parent, name: str, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--on", metavar="TARGET", help="Move it to this target.")
 @click.option(
-    "--run-id", type=click.IntRange(1, 2**53), metavar="N", help="For a child invited by hand: the new run."
+    "--run-id", type=click.IntRange(1), metavar="N", help="For a child invited by hand: the new run."
 )
 @json_option
 @as_parent

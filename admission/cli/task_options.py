@@ -20,7 +20,7 @@ _OPTIONS = (
     click.option(
         "--max-cost",
         "max_cost_usd",
-        type=click.FloatRange(0, 1e12),
+        type=click.FloatRange(0),
         metavar="USD",
         help="Stop an attempt that reports having spent more.",
     ),

@@ -7,9 +7,10 @@ from typing import Literal
 import click
 
 from admission import views
-from admission.cli.common import DURATION, as_parent, json_option, note, print_json, say, typed
-from admission.cli.display import Live, children_table, outcome, question
+from admission.cli.common import DURATION, as_parent, json_option, note, print_json, say
+from admission.cli.display import Live, children_table, how_to_settle, outcome, question
 from admission.parent import Parent
+from remote_child.text import one_line
 
 NOT_COMPLETED, ASKS, TIMED_OUT = 1, 3, 124
 
@@ -68,10 +69,9 @@ def _tell(child: views.ChildInfo) -> None:
     say(f"{child.name}: {outcome(child)}")
     if child.ended and child.health != "healthy":
         note(f"  {child.evidence} Next: `{child.next_command}`")
+    if child.state == "error" and child.summary:
+        note(f"  {one_line(child.summary, 300)}")
     for request in child.requests:
         asker = "" if request.name == child.name else f"{request.name} "
         say(f"  {asker}asks {request.id}: {question(request)}")
-        verb = (
-            f"approve {request.id}` or `deny" if request.kind == "permission" else f"answer {request.id} TEXT"
-        )
-        note(f"  Settle it with `{typed(verb)}`.")
+        note(f"  {how_to_settle(request)}")

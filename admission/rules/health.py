@@ -82,7 +82,9 @@ def _ended(child: Child) -> Diagnosis:
             return Diagnosis("failed", "No job was admitted in time." + _refusal(child), retry)
     if report:
         status = "" if report.exit_code is None else f", with exit code {report.exit_code}"
-        return Diagnosis("failed", f"Its worker reported an error{why}{status}.", logs)
+        # With no output, the summary is all that there is to read.
+        next_command = logs if report.output.size else retry
+        return Diagnosis("failed", f"Its worker reported an error{why}{status}.", next_command)
     return Diagnosis("failed", (child.detail or f"It could not be launched{why}.") + _refusal(child), retry)
 
 

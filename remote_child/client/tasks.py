@@ -1,5 +1,6 @@
 """A task as a caller describes it, turned into what the service takes."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -43,7 +44,14 @@ class Workspace(Struct, frozen=True):
 def seconds(duration: Duration | None) -> float | None:
     if isinstance(duration, timedelta):
         return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else duration
+    return parse_duration(duration) if isinstance(duration, str) else _number(duration)
+
+
+def _number(value: float | None) -> float | None:
+    # JSON would carry it as null, and so lift the limit that it was meant to set.
+    if value is not None and math.isnan(value):
+        raise RemoteChildError(Code.INVALID, "A limit is not a number (nan). Give a number, or leave it out.")
+    return value
 
 
 def environment(channel: Channel) -> list[bytes] | None:
@@ -73,7 +81,7 @@ async def describe_task(channel: Channel, text: str, options: TaskOptions) -> di
             "inputs": inputs,
             "policy": {"allow": several(options.get("allow", ())), "deny": several(options.get("deny", ()))},
             "time_limit": seconds(options.get("time_limit")),
-            "max_cost_usd": options.get("max_cost_usd"),
+            "max_cost_usd": _number(options.get("max_cost_usd")),
             "grant": _grant(options),
         },
     }

@@ -134,3 +134,20 @@ def test_a_closed_pipe_ends_a_command_quietly(laptop):
         "remote-child logs -f loud | head -1", shell=True, env=laptop.env, capture_output=True
     )
     assert (done.stdout, done.stderr) == (b"1\n", b"")
+
+
+def test_following_the_output_tells_of_a_request_on_standard_error(laptop):
+    spawn(laptop, "a", "for n in 1 2; do remote-child-worker ask Which$n; done")
+    follower = laptop.start("remote-child", "logs", "-f", "a", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    for number in "12":
+        _, _, id, asked = follower.stderr.readline().decode().split()
+        assert (asked, b"remote-child answer" in follower.stderr.readline()) == (f"Which{number}", True)
+        laptop.run("answer", id.rstrip(":"), number)
+    assert (follower.stdout.read(), follower.wait()) == (b"1\n2\n", 0)
+
+
+def test_wait_says_why_a_command_could_not_run_and_nan_is_no_limit(laptop):
+    laptop.run("spawn", "x", "--name", "m", "--on", "local", "--", "no-such-program")
+    assert b"no-such-program" in laptop.run("wait", "m", status=1).stderr
+    refused = laptop.run("spawn", "x", "--on", "local", "--max-cost", "nan", "--", "cat", status=1)
+    assert b"not a number" in refused.stderr

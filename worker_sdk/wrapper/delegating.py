@@ -66,7 +66,7 @@ def _question(request: "views.Request") -> str:
 @click.option("--allow", metavar="PATTERN", multiple=True, help="[default: all of this child's own]")
 @click.option("--deny", metavar="PATTERN", multiple=True, help="Deny these too.")
 @click.option("--time-limit", type=Duration(), help="Stop an attempt that has run this long.")
-@click.option("--max-cost", "max_cost_usd", type=click.FloatRange(0, 1e12), metavar="USD", help="Its share.")
+@click.option("--max-cost", "max_cost_usd", type=click.FloatRange(0), metavar="USD", help="Its share.")
 @click.option("--depth", type=click.IntRange(0), help="Let it have this many levels of children.")
 @click.option("--max-children", type=click.IntRange(1), help="How many of this child's it may begin.")
 @click.option("--grant-on", metavar="TARGET", multiple=True, help="Where they may run.")
