@@ -40,10 +40,9 @@ async def ack(parent: Parent, ids: tuple[str, ...], everything: bool, as_json: b
     if everything == bool(ids):
         raise click.UsageError("Give either ids or --all.")
     if everything:
-        ids = tuple(
-            item.id for item in await parent.inbox.items() if not item.request and item.status != "claimed"
-        )
-    done = [await parent.inbox.acknowledge(id.strip()) for id in ids]
+        done = await parent.inbox.clear(await parent.inbox.items())
+    else:
+        done = [await parent.inbox.acknowledge(id.strip()) for id in ids]
     report(done, as_json, f"Acknowledged {len(done)}.")
 
 

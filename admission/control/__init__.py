@@ -40,7 +40,7 @@ READS = _named(
 )
 WRITES = _named(
     *(orders.steer, orders.stop, orders.revoke, orders.delete),
-    *(mail.claim, mail.renew, mail.release, mail.acknowledge, mail.redeliver),
+    *(mail.claim, mail.renew, mail.release, mail.acknowledge, mail.clear, mail.redeliver),
     *(mail.approve, mail.deny, mail.answer, mail.pass_up),
     *(parents.hello, parents.close, parents.replace),
 )

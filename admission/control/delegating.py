@@ -17,6 +17,7 @@ CALLS = _PAGED | {
     *("steer", "follow_up", "stop", "revoke", "retry", "delete"),
     *("show", "wait", "output", "get", "receipt", "cursor"),
     *("approve", "deny", "answer", "pass_up", "claim", "renew", "release", "acknowledge", "redeliver"),
+    "clear",
 }
 _SHORTER_PAGES = (32, 4, 1)
 

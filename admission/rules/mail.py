@@ -1,5 +1,6 @@
 """A parent working through its inbox: claiming and acknowledging items, and settling requests."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta
@@ -66,6 +67,16 @@ def acknowledge(tx: Tx, caller: Caller, *, id: Id, claim: str | None = None) -> 
     inbox.take_out(tx, child, letter)
     tx.save(child)
     return describe.item(tx, letter)
+
+
+def clear(tx: Tx, caller: Caller, *, ids: Annotated[list[Id], Meta(max_length=500)]) -> list[str]:
+    """Acknowledge many items in one commit, and return those that could be."""
+    family.enrolled(tx, caller)
+    cleared = []
+    for id in ids:
+        with suppress(RemoteChildError):  # it is claimed, is an open request, or went with its child
+            cleared.append(acknowledge(tx, caller, id=id).id)
+    return cleared
 
 
 def redeliver(tx: Tx, caller: Caller, *, id: Id) -> views.InboxItem:

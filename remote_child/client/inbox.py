@@ -1,5 +1,7 @@
 """A parent's inbox: messages, requests and outcomes."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from remote_child import views
@@ -7,6 +9,7 @@ from remote_child.client.channel import Channel
 from remote_child.client.tasks import Duration, seconds
 from remote_child.client.waiting import holds
 
+_ONE_CALL = 500
 _RECHECK = 1.0  # an item whose claim ran out returns with no event to tell of it
 
 
@@ -46,6 +49,14 @@ class Inbox:
     async def acknowledge(self, item: views.InboxItem | str) -> views.InboxItem:
         id, claim = (item, None) if isinstance(item, str) else (item.id, item.claim)
         return await self._channel.call("acknowledge", views.InboxItem, id=id, claim=claim)
+
+    async def clear(self, items: Sequence[views.InboxItem]) -> list[views.InboxItem]:
+        """Acknowledge many items at once, and return them. Claimed items and open requests stay."""
+        cleared: set[str] = set()
+        for first in range(0, len(items), _ONE_CALL):
+            ids = [item.id for item in items[first : first + _ONE_CALL]]
+            cleared.update(await self._channel.call("clear", list[str], ids=ids))
+        return [msgspec.structs.replace(item, status="done") for item in items if item.id in cleared]
 
     async def retry(self, id: str) -> views.InboxItem:
         """Deliver a dead letter again."""

@@ -58,6 +58,7 @@ def test_requests_wake_a_wait_and_are_settled_from_the_inbox(laptop):
     """
     spawn(laptop, "asks", script, "--allow", "execute:make test", "--deny", "execute:rm *")
     (permission,) = laptop.json("wait", "asks", status=3)["requests"]
+    assert laptop.json("inbox ack", "--all") == []
     assert b"permission for execute:make deploy" in laptop.run("inbox").stdout
     assert b"asks permission" in laptop.run("answer", permission["id"], "yes", status=1).stderr
     laptop.run("approve", permission["id"])
