@@ -98,7 +98,7 @@ def test_a_child_over_ssh_is_killed_and_retried_elsewhere_with_its_ids_and_check
     finally:
         for pid in worker, sleeper:
             os.kill(int(pid), signal.SIGKILL)
-    first = laptop.json("stop", "mover", "--wait")
+    first = laptop.json("stop", "mover", "--wait", status=1)
     assert (client, first["state"], first["target"], first["runtime"]) == (
         b"127.0.0.1",
         "uncertain",
