@@ -42,8 +42,9 @@ class SecondCore:
         self._calls[function] = calls = self._calls.get(function, 0) + 1
         # A call that comes alone is quicker made here.
         if (calls > 1 or self._waiting) and self._pipe and not self._pipe.is_closing():
-            self._waiting.append(waiter := asyncio.get_running_loop().create_future())
+            # Answers are matched to calls by order, so a call that cannot be packed must leave no waiter.
             self._unsent.append(_packed((function, args, kwargs)))
+            self._waiting.append(waiter := asyncio.get_running_loop().create_future())
             if len(self._unsent) >= _ONE_WRITE:
                 self._send()
             if answer := await waiter:
@@ -81,7 +82,10 @@ class SecondCore:
         try:
             while self._burst.is_set() and not reading.done():
                 self._burst.clear()
+                oldest = self._waiting[0] if self._waiting else None
                 await asyncio.wait([reading], timeout=_IDLE_SECONDS)
+                if oldest in self._waiting:
+                    raise TimeoutError  # it is stuck, and steady traffic would keep it for ever
             if reading.done():
                 reading.result()
         finally:

@@ -50,6 +50,27 @@ async def test_no_call_is_lost_when_the_process_dies(core):
     assert await calls == list(range(50))
 
 
+async def test_a_call_that_cannot_be_sent_gives_no_other_call_the_wrong_answer(core):
+    await other_process(core)
+    values = [1, 2, lambda: None, 4, 5]
+    calls = asyncio.gather(*(core.call(str, value) for value in values), return_exceptions=True)
+    results = await asyncio.wait_for(calls, 5)
+    assert isinstance(results.pop(2), Exception)
+    assert results == ["1", "2", "4", "5"]
+
+
+async def test_a_frozen_process_is_given_up_although_the_burst_goes_on(core, monkeypatch):
+    monkeypatch.setattr(second_core, "_IDLE_SECONDS", 0.3)
+    os.kill(pid := await other_process(core), signal.SIGSTOP)
+    bursts = []
+    async with asyncio.timeout(30):
+        while not (bursts and bursts[0].done()):
+            bursts.append(asyncio.gather(*(core.call(abs, -number) for number in range(32))))
+            await asyncio.sleep(0.02)
+    assert await asyncio.gather(*bursts) == [list(range(32))] * len(bursts)
+    await until(lambda: not psutil.pid_exists(pid))
+
+
 async def test_the_process_ends_after_the_burst(core, monkeypatch):
     monkeypatch.setattr(second_core, "_IDLE_SECONDS", 0.5)
     pid = await other_process(core)
