@@ -71,11 +71,6 @@ class Service:
         self.operations.release_polls()
 
 
-async def open_store(folder: Path, config: Config, clock: Clock) -> Store:
-    """The store that `config` names."""
-    return (await open_storage(folder, config.database, config.limits, clock))[0]
-
-
 @asynccontextmanager
 async def open_service(
     folder: Path,

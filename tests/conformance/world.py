@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from admission.config import Config
 from admission.rules import leased
-from admission.service import open_store
+from admission.store.opening import open_storage
 from admission.testing import ManualClock
 from admission.testing.memory import MemoryService
 from admission.testing.worker import ScriptedWorker
@@ -84,7 +84,8 @@ class World(MemoryService):
             await stack.enter_async_context(world)
             await stack.enter_async_context(carrier.joined(world))
             world.service.route.public = world.address = carrier.address
-            world.witness = await open_store(folder, world.config, world.clock)
+            config = world.config
+            world.witness, _ = await open_storage(folder, config.database, config.limits, world.clock)
             stack.push_async_callback(world.witness.close)
             stack.push_async_callback(world._dismiss_agents)
             yield world

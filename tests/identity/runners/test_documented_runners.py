@@ -58,7 +58,7 @@ def worker(tmp_path_factory):
 
 def test_the_worker_imports_nothing_but_its_locked_libraries(worker):
     available = {path.name.partition(".")[0] for path in worker.glob("lib/*/site-packages/*")}
-    assert not available & {"admission", "starlette", "jwt", "rich"}
+    assert not available & {"admission", "starlette", "jwt", "uvicorn"}
     # Read from the source, so that an import inside a function counts too.
     for path in [*ROOT.glob("worker_sdk/**/*.py"), *ROOT.glob("remote_child/**/*.py")]:
         extra = {"acp", "pydantic"} if "acp" in path.relative_to(ROOT).parts else set()
