@@ -42,6 +42,7 @@ class Operations:
         # The quota counts what a child keeps. This bounds what it has replaced, which is collected hourly.
         self._uploads = Buckets(limits.artifacts / (10 * MINUTE), 8 * limits.artifacts)
         self._polls: dict[bytes, asyncio.Event] = {}  # each worker's newest held heartbeat
+        self._committing: dict[bytes, int] = {}  # where each worker's output will end once committed
         self._closing = False
 
     def release_polls(self) -> None:
@@ -64,7 +65,7 @@ class Operations:
             if isinstance(body, frames.Call) and child.grant:
                 return await self._call(child, child.grant, arrival, body)
             if isinstance(body, frames.Output) and not arrival.parked:
-                await self._wait_for_turn(id, attempt, body)
+                return await self._output(root, id, attempt, arrival, body)
             arrival = arrival._replace(checked=await self._hash(id, attempt, body))
         reply = await self._store.write(root, leased.perform, id, arrival)
         if isinstance(reply.body, Refusal):
@@ -108,6 +109,20 @@ class Operations:
         cost = _CHUNK_COST if isinstance(body, frames.Put | frames.Get | frames.Output) else 1
         return self._frames.take((key, isinstance(body, _VITAL)), now, cost)
 
+    async def _output(
+        self, root: str, id: str, attempt: Attempt, arrival: Arrival, output: frames.Output
+    ) -> Reply:
+        await self._wait_for_turn(id, attempt, output)
+        # Writes run in the order they are asked for, so the next frame can follow into the same commit.
+        key, end = attempt.worker_key, output.offset + len(output.data)
+        self._committing[key] = end
+        self._store.signals.wake([news_of(id)])
+        try:
+            return await self._store.write(root, leased.perform, id, arrival)
+        finally:
+            if self._committing.get(key) == end:
+                del self._committing[key]
+
     async def _wait_for_turn(self, id: str, attempt: Attempt, output: frames.Output) -> None:
         """A worker keeps a few full frames in flight, so one that has overtaken the others waits for them."""
         if len(output.data) < CHUNK or not 0 < output.offset - attempt.output_size < IN_FLIGHT * CHUNK:
@@ -118,7 +133,10 @@ class Operations:
 
         with self._store.signals.listen(news_of(id)) as woken, suppress(TimeoutError):
             async with asyncio.timeout(_OVERTAKEN_SECONDS):
-                while await self._store.read(stored) < output.offset:
+                while (
+                    max(await self._store.read(stored), self._committing.get(attempt.worker_key, 0))
+                    < output.offset
+                ):
                     await woken.wait()
                     woken.clear()
 
