@@ -16,14 +16,13 @@ from itertools import count
 import click
 import httpx
 
-from admission import Parent, RemoteChildError
+from admission import Parent
 from admission.home import Home, credential
 from admission.parent.http_channel import HttpChannel
 from admission.server.run import serve
 from admission.testing.worker import ScriptedWorker
 from bench import admissions, rig
 from remote_child.protocol import frames
-from remote_child.protocol.errors import Code
 from remote_child.protocol.replies import Accepted, Admitted
 from remote_child.protocol.values import Blob
 
@@ -85,13 +84,7 @@ class PatientChannel(HttpChannel):
 
 async def live(life, laptop, parent, http):
     job = laptop.github.job()
-    try:
-        invited = await parent.invite("Work", name=life.name, run_id=job.run.id, **admissions.JOB)
-    except RemoteChildError as error:
-        if error.code != Code.NAME_TAKEN:
-            raise
-        await (await parent.child(life.name)).revoke()  # the reply was lost, and with it the secret
-        return
+    invited = await parent.invite("Work", name=life.name, run_id=job.run.id, **admissions.JOB)
 
     async def post(request):
         while True:

@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory
 import click
 from msgspec.structs import replace
 
-from admission import RemoteChildError
 from admission.testing import StandInGitHub
 from admission.testing.worker import ScriptedWorker
 from bench import admissions, crash, load, rig
@@ -84,13 +83,7 @@ async def listen(worker, life, replies):
 async def live(life, github, parent, started, over):
     """One child's life. It writes output until `over` says to finish."""
     job = github.job()
-    try:
-        invited = await parent.invite("Work", name=life.name, run_id=job.run.id, **admissions.JOB)
-    except RemoteChildError as error:
-        if error.code != Code.NAME_TAKEN:
-            raise
-        await (await parent.child(life.name)).revoke()  # the reply was lost, and with it the secret
-        return
+    invited = await parent.invite("Work", name=life.name, run_id=job.run.id, **admissions.JOB)
     racers = [PatientWorker(invited, job) for _ in range(2)]
     answers = await asyncio.gather(*(racer.admit() for racer in racers))
     winners = [

@@ -35,9 +35,9 @@ async def measure(count):
             await model.client.list_tools()
             figures = {"start_up": (time.perf_counter() - began) * 1000}
 
-            async def timed(name, call):
+            async def timed(name, call, repeats=REPEATS):
                 times = []
-                for number in range(REPEATS):
+                for number in range(repeats):
                     began = time.perf_counter()
                     await call(number)
                     times.append(time.perf_counter() - began)
@@ -62,7 +62,7 @@ async def measure(count):
             await timed("diagnose", lambda _: model("inspect", asker))
             await timed("wait", lambda _: model("control", message="wait"))
             await timed("diff", lambda _: model("inspect", done, "diff"))
-            await timed("apply", lambda _: model("control", done, "apply"))
+            await timed("apply", lambda _: model("control", done, "apply"), repeats=1)  # only the first acts
             await timed("stop", lambda n: model("control", queued[n], "stop"))
             await timed("retry", lambda n: model("control", queued[n], "retry"))
 

@@ -34,7 +34,6 @@ def floor(data, path, sync_each):
             if sync_each:
                 os.fdatasync(file.fileno())
         os.fdatasync(file.fileno())
-    path.unlink()
 
 
 async def one_round(size):
@@ -52,9 +51,9 @@ async def one_round(size):
                 invited.invitation, proof=invited.proof, trust=invited.service_key, env={}
             ) as worker:
                 began = time.monotonic()
-                floor(data, laptop.home / "floor", sync_each=True)
+                floor(data, laptop.home / "output-floor", sync_each=True)
                 lap("output_floor")
-                floor(data, laptop.home / "floor", sync_each=False)
+                floor(data, laptop.home / "artifact-floor", sync_each=False)
                 lap("artifact_floor")
                 await worker.artifact("file", laptop.work / "file")
                 await worker.flush()

@@ -1,6 +1,6 @@
 """Time each step of a workspace's round trip, against `git status` in the same repository.
 
-python bench/workspace.py [FILES ...]        default: 200 50000
+python -m bench workspace [FILES ...]        default: 200 50000
 """
 
 import os
