@@ -132,6 +132,7 @@ def _prepare(connection: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError("it is another program's database")
     statements = list(schema.upgrade(version, _TYPES))
     for pragma in (
+        "page_size = 8192",  # halves the system calls that output takes, and costs small writes little
         "journal_mode = WAL",
         "synchronous = FULL",
         "fullfsync = ON",

@@ -24,7 +24,7 @@ async def test_a_paused_follower_holds_no_snapshot_while_100_000_events_pass(tmp
         memory = psutil.Process().memory_info().rss
         for _ in range(1000):
             await service.store.write("default", hundred)
-            assert (tmp_path / "store.sqlite-wal").stat().st_size < 8 * MIB
+            assert (tmp_path / "store.sqlite-wal").stat().st_size < 16 * MIB
         assert psutil.Process().memory_info().rss - memory < 16 * MIB
         assert not follower.done()
         follower.cancel()
