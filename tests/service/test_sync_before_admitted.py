@@ -11,7 +11,7 @@ import pytest
 def test_the_admission_is_synced_before_admitted_is_written(laptop, github):
     log = laptop.work / "trace"
     calls = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,sendmsg"
-    strace = ("strace", "--follow-forks", "--decode-fds", "--string-limit=4096", "-e", calls, "-o", log)
+    strace = ("strace", "--follow-forks", "--decode-fds", "--string-limit=65536", "-e", calls, "-o", log)
     service = laptop.start(*strace, "remote-child", "serve", stderr=subprocess.PIPE)
     assert service.stderr.readline().startswith(b"Serving")
     job = github.job()
