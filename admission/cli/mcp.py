@@ -33,7 +33,7 @@ def mcp(
     """
     if find_spec("mcp") is None:
         raise RemoteChildError(
-            Code.INVALID, "The MCP server needs the mcp extra. Install 'remote-child[mcp]' and try again."
+            Code.INVALID, "The MCP server needs the mcp extra. In a clone of remote-child, install '.[mcp]'."
         )
     import asyncio
 

@@ -142,7 +142,8 @@ async def _open(stack: AsyncExitStack, home: Home, config: Config, metrics: "Met
 def _metrics() -> "Metrics":
     if find_spec("prometheus_client") is None:
         raise RemoteChildError(
-            Code.CONFIG_INVALID, "`metrics_listen` needs a library. Install 'remote-child[metrics]'."
+            Code.CONFIG_INVALID,
+            "`metrics_listen` needs a library. In a clone of remote-child, install '.[metrics]'.",
         )
     from admission.server.metrics import Metrics
 

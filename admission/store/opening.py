@@ -22,7 +22,8 @@ async def open_storage(
         return SqliteStore(folder / STORE_FILE, limits, clock or Clock()), FileBlobs(folder / ARTIFACTS)
     if find_spec("psycopg") is None:
         raise RemoteChildError(
-            Code.CONFIG_INVALID, "`database` needs a driver. Install 'remote-child[postgres]'."
+            Code.CONFIG_INVALID,
+            "`database` needs a driver. In a clone of remote-child, install '.[postgres]'.",
         )
     from admission.store.postgres import PostgresStore
     from admission.store.postgres.blobs import PostgresBlobs

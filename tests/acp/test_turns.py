@@ -192,4 +192,4 @@ def test_a_missing_extra_is_named_before_the_invitation_is_looked_at():
     program = "import sys; sys.modules['acp'] = None; import worker_sdk.__main__"
     done = subprocess.run([sys.executable, "-c", program, "--acp", "agent"], capture_output=True, text=True)
     assert done.returncode == 78
-    assert done.stderr.endswith("Install 'remote-child[acp]'.\n")
+    assert done.stderr.endswith("In a clone of remote-child, install '.[acp]'.\n")

@@ -12,7 +12,7 @@ def acp_agent(command: Sequence[str]) -> Driver:
     """Run `command` as an agent. Call this before admission, so that a missing extra spends no invitation."""
     if find_spec("acp") is None:
         raise RemoteChildError(
-            Code.INVALID, "--acp needs the agent-client-protocol package. Install 'remote-child[acp]'."
+            Code.INVALID, "--acp needs the acp extra. In a clone of remote-child, install '.[acp]'."
         )
     from worker_sdk.acp.driver import drive
 
