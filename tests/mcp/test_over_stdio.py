@@ -164,5 +164,5 @@ def test_a_missing_extra_is_named_and_other_commands_never_import_it(laptop):
             [sys.executable, "-c", program, *arguments], env=laptop.env, capture_output=True, text=True
         )
 
-    assert re.fullmatch(r"Error: .*remote-child\[mcp\].*\n", run("mcp").stderr)
+    assert re.fullmatch(r"Error: .*\.\[mcp\].*\n", run("mcp").stderr)
     assert "MCP server" in run("--help").stdout
