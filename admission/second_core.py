@@ -7,6 +7,7 @@ do: they lose more in handing over the interpreter's lock than they gain.
 import asyncio
 import os
 import pickle
+import signal
 import struct
 import sys
 from collections import deque
@@ -115,6 +116,7 @@ def _packed(value: object) -> bytes:
 
 
 def _serve() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if the service is killed, go with it and say nothing
     for module in sys.argv[1:]:
         import_module(module)
     calls, answers, answer = sys.stdin.buffer, sys.stdout.buffer, b"."
