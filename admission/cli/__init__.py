@@ -5,12 +5,13 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import cast
+from itertools import takewhile
+from typing import NoReturn, cast
 
 import click
 
 from remote_child import __version__
-from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.text import one_line
 
 # Each section of the help, with the module that holds each of its commands.
@@ -84,17 +85,33 @@ def main() -> None:
     try:
         sys.exit(cli.main(prog_name="remote-child", standalone_mode=False) or 0)
     except click.ClickException as error:
+        _tell_scripts(Code.INVALID, error.format_message())
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)
     except RemoteChildError as error:
-        sys.exit(f"Error: {one_line(f'{error.message} ({error.code})')}")
+        _fail(error.code, error.message)
     except ModuleNotFoundError as error:
-        sys.exit(
-            f"Error: This command needs {error.name}, which is not installed, as on a runner that has only "
-            "the worker. Install remote-child with its dependencies."
+        _fail(
+            Code.INVALID,
+            f"This command needs {error.name}, which is not installed, as on a runner that has only "
+            "the worker. Install remote-child with its dependencies.",
         )
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        sys.exit(f"Error: {one_line(where + str(error.strerror or error))}.")
+        _fail(Code.INVALID, f"{where}{error.strerror or error}.")
+
+
+def _fail(code: str, message: str) -> NoReturn:
+    _tell_scripts(code, message)
+    sys.exit(f"Error: {one_line(f'{message} ({code})')}")
+
+
+def _tell_scripts(code: str, message: str) -> None:
+    """Not on standard output, where a pipeline would take it for the result."""
+    # The options may be what failed, so they have not been parsed.
+    if "--json" in takewhile(lambda word: word != "--", sys.argv):
+        import json
+
+        print(json.dumps({"code": code, "message": message}), file=sys.stderr)

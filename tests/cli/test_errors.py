@@ -1,0 +1,13 @@
+import json
+
+
+def test_a_script_that_asks_for_json_gets_the_code_as_json_and_no_result(laptop):
+    for arguments, status, code in (
+        (("show", "--json", "nobody"), 1, "not_found"),
+        (("wait", "--timeout", "\udcff", "--json"), 2, "invalid"),
+    ):
+        done = laptop.run(*arguments, status=status)
+        first, *_, last = done.stderr.decode().splitlines()
+        assert (done.stdout, json.loads(first)["code"]) == (b"", code)
+        assert last.startswith(f"Error: {json.loads(first)['message']}")
+    assert laptop.run("show", "--", "--json", status=1).stderr.startswith(b"Error: ")
