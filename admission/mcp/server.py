@@ -13,7 +13,12 @@ from admission.mcp.tool import Result, Tool
 from remote_child import __version__
 
 _LISTED = types.Tool(
-    name=calls.NAME, title="Child agents", description=calls.DESCRIPTION, input_schema=calls.SCHEMA
+    name=calls.NAME,
+    title="Child agents",
+    description=calls.DESCRIPTION,
+    input_schema=calls.SCHEMA,
+    # These are the protocol's defaults, but some clients run a tool that does not state them without asking.
+    annotations=types.ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True),
 )
 # A client that loads tools on demand shows the model only this.
 _INSTRUCTIONS = (

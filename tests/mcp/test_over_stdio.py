@@ -27,6 +27,8 @@ async def test_spawn_inspect_reply_steer_and_stop_go_through_the_one_tool(user):
         (tool,) = (await model.client.list_tools()).tools
         assert tool.name == "subagent"
         assert list(tool.input_schema["properties"]) == ["intent", "target", "message", "reply_to"]
+        hints = tool.annotations
+        assert (hints.read_only_hint, hints.destructive_hint, hints.open_world_hint) == (False, True, True)
 
         name = await model.spawn(ASKS)
         permission = (await model.until(r"> execute:make test\nNext: reply_to=(\w+)"))[1]
