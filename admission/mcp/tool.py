@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from admission import views
 from admission.mcp import calls
 from admission.mcp.actions import Actions
 from admission.mcp.calls import Call, Refusal
@@ -81,17 +82,16 @@ class Tool:
         """Nothing is awaited from here to the result, so a call that is cancelled uses up no news."""
         told = [each for each in draft.news if each.item.request or each.item.id not in self._shown]
         self._shown.update(each.item.id for each in told)
-        if read := [each.item.id for each in told if not each.item.request]:
+        if read := [each.item for each in told if not each.item.request]:
             self._start(self._acknowledge(read))
         more = f"There is more news. {WAIT}" if draft.more else ""
         parts = filter(None, [draft.text, *(each.text for each in told), more])
         return "\n\n".join(parts) or f"No news yet. {WAIT}"
 
-    async def _acknowledge(self, ids: list[str]) -> None:
-        async with Parent.connect(self._project.parent) as parent:
-            for id in ids:
-                with suppress(RemoteChildError):  # its child was deleted, or a consumer has claimed it
-                    await parent.inbox.acknowledge(id)
+    async def _acknowledge(self, items: list[views.InboxItem]) -> None:
+        with suppress(RemoteChildError):  # the next session is then told of them again
+            async with Parent.connect(self._project.parent) as parent:
+                await parent.inbox.clear(items)
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
