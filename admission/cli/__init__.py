@@ -37,7 +37,12 @@ SECTIONS = {
     "Answer them": dict.fromkeys(("inbox", "approve", "deny", "answer"), "inbox"),
     "Take their work": {"diff": "patches", "apply": "patches", "fetch": "fetch"},
     "Parents": {"parent": "parents", "mcp": "mcp"},
-    "Operate a service": dict.fromkeys(("credential", "keys", "backup", "restore"), "operator"),
+    "Operate a service": {
+        "credential": "credentials",
+        "keys": "keys",
+        "backup": "backups",
+        "restore": "backups",
+    },
 }
 _MODULES = {name: module for commands in SECTIONS.values() for name, module in commands.items()}
 

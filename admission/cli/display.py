@@ -11,7 +11,7 @@ from datetime import datetime
 import click
 
 from admission import views
-from admission.cli.common import typed
+from admission.cli.common import print_json, typed
 from remote_child.protocol.units import format_duration
 from remote_child.text import exact, one_line
 
@@ -67,6 +67,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
         for row in cells
     ]
     return [click.style(lines[0], bold=True), *(line.rstrip() for line in lines[1:])]
+
+
+def report_table(value: object, as_json: bool, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        click.echo("\n".join(table(header, rows)))
 
 
 def children_table(children: Sequence[views.ChildInfo], *, parents: bool = False) -> list[str]:

@@ -3,8 +3,8 @@
 import click
 
 from admission import views
-from admission.cli.common import as_parent, json_option, print_json, report
-from admission.cli.display import ago, table
+from admission.cli.common import as_parent, json_option, report
+from admission.cli.display import ago, report_table
 from admission.parent import Parent
 
 
@@ -19,9 +19,6 @@ def parents() -> None:
 async def list_parents(parent: Parent, as_json: bool) -> None:
     """List the parents that this service knows."""
     known = await parent.channel.call("parents", list[views.ParentInfo])
-    if as_json:
-        print_json(known)
-        return
     rows = [
         (
             each.name,
@@ -32,7 +29,7 @@ async def list_parents(parent: Parent, as_json: bool) -> None:
         )
         for each in known
     ]
-    click.echo("\n".join(table(("NAME", "STATE", "UNFINISHED", "AGE", "SESSION"), rows)))
+    report_table(known, as_json, ("NAME", "STATE", "UNFINISHED", "AGE", "SESSION"), rows)
 
 
 @parents.command()

@@ -2,8 +2,8 @@
 
 import click
 
-from admission.cli.common import as_parent, json_option, note, print_json
-from admission.cli.display import table, until
+from admission.cli.common import as_parent, json_option, note
+from admission.cli.display import report_table, until
 from admission.parent import Parent
 from admission.views import TargetInfo
 from remote_child.text import one_line
@@ -15,11 +15,10 @@ from remote_child.text import one_line
 async def targets(parent: Parent, as_json: bool) -> None:
     """List where children can run, with load and health."""
     found = await parent.targets()
-    if as_json:
-        print_json(found)
-        return
     header = ["NAME", "KIND", "ZONE", "LABELS", "LOAD", "HEALTH", "RUNS"]
-    click.echo("\n".join(table(header, [_row(target) for target in found])))
+    report_table(found, as_json, header, [_row(target) for target in found])
+    if as_json:
+        return
     if any(target.automatic for target in found):
         note("* A plain `spawn` can be placed here.")
     for target in found:

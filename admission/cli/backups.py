@@ -1,0 +1,57 @@
+"""`backup` and `restore`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from admission.cli.common import json_option, note, report
+from admission.home import Home
+from remote_child.protocol.errors import Code, RemoteChildError
+
+if TYPE_CHECKING:
+    from admission.operator.backup import Copied
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@json_option
+def backup(folder: Path, as_json: bool) -> int:
+    """Copy the store and its artifacts to a new FOLDER.
+
+    The service can keep running. The copy holds the service's keys, so guard it.
+    """
+    from admission.operator.backup import back_up
+
+    return _tell(back_up(_home_on_sqlite("pg_dump"), folder.absolute()), as_json, "Backed up to")
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@json_option
+def restore(folder: Path, as_json: bool) -> int:
+    """Fill a new state folder from the backup in FOLDER.
+
+    Children that were unfinished at the backup are stopped.
+    """
+    from admission.operator import backup
+
+    return _tell(backup.restore(folder.absolute(), _home_on_sqlite("pg_restore")), as_json, "Restored to")
+
+
+def _home_on_sqlite(instead: str) -> Home:
+    from admission.config import RELAY_TOKEN, load_config
+
+    home = Home()
+    if load_config(home.config, {**os.environ, RELAY_TOKEN: "unused"}).database:
+        raise RemoteChildError(Code.INVALID, f"This service keeps everything in PostgreSQL. Use {instead}.")
+    return home
+
+
+def _tell(copied: "Copied", as_json: bool, done: str) -> int:
+    stopped = f" Unfinished children stopped: {copied.stopped:,}." * bool(copied.stopped)
+    report(copied, as_json, f"{done} {copied.folder}. Artifacts: {copied.artifacts:,}.{stopped}")
+    for digest in copied.missing:
+        note(f"The artifact {digest} was missing or damaged, and is left out. Look in an earlier backup.")
+    return int(bool(copied.missing))

@@ -1,0 +1,67 @@
+"""`credential`."""
+
+import click
+
+from admission.cli.common import as_parent, json_option, note, report
+from admission.cli.display import ago, report_table
+from admission.operator.views import CredentialInfo
+from admission.parent import Parent
+
+
+@click.group("credential")
+def credential_commands() -> None:
+    """Let parents on other machines use this service."""
+
+
+@credential_commands.command("create")
+@click.argument("name")
+@click.option("--target", "targets", multiple=True, metavar="TARGET", help="A target that it may use.")
+@click.option("--may-invite", is_flag=True, help="Let it invite by hand any job that trusts this service.")
+@json_option
+@as_parent
+async def create(
+    parent: Parent, name: str, targets: tuple[str, ...], may_invite: bool, as_json: bool
+) -> None:
+    """Make a credential for the parent NAME, and print it this once."""
+    made = await parent.channel.call(
+        "create_credential", CredentialInfo, parent=name, targets=targets, may_invite=may_invite
+    )
+    report(made, as_json, made.credential or "")
+    if not as_json:
+        note(f"Give it to {made.parent} as REMOTE_CHILD_CREDENTIAL. It cannot be shown again.")
+
+
+@credential_commands.command("list")
+@json_option
+@as_parent
+async def list_credentials(parent: Parent, as_json: bool) -> None:
+    """List credentials, without their secrets."""
+    _show_credentials(await parent.channel.call("list_credentials", list[CredentialInfo]), as_json)
+
+
+@credential_commands.command("revoke")
+@click.argument("name")
+@json_option
+@as_parent
+async def revoke(parent: Parent, name: str, as_json: bool) -> None:
+    """Revoke one credential by its id, or all of a parent's.
+
+    Its children go on. `remote-child --parent NAME parent close` stops them.
+    """
+    _show_credentials(
+        await parent.channel.call("revoke_credentials", list[CredentialInfo], name=name), as_json
+    )
+
+
+def _show_credentials(found: list[CredentialInfo], as_json: bool) -> None:
+    rows = [
+        (
+            each.id,
+            each.parent,
+            "revoked" if each.revoked_at else "valid",
+            ago(each.created_at),
+            ", ".join([*each.targets, *["(may invite)"] * each.may_invite]),
+        )
+        for each in found
+    ]
+    report_table(found, as_json, ("ID", "PARENT", "STATE", "AGE", "TARGETS"), rows)
