@@ -10,6 +10,7 @@ from typing import NoReturn, cast
 
 import click
 
+from admission.cli.parent_option import parent_option
 from remote_child import __version__
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.text import one_line
@@ -73,14 +74,10 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-@click.option(
-    "--parent", metavar="NAME", help="Act as this parent. [default: $REMOTE_CHILD_PARENT, or default]"
-)
+@parent_option("$REMOTE_CHILD_PARENT, or default")
 @click.version_option(__version__, prog_name="remote-child")
-@click.pass_context
-def cli(context: click.Context, parent: str | None) -> None:
+def cli() -> None:
     """Hand tasks to CI jobs, and control them as real children."""
-    context.meta["parent"] = parent
 
 
 def main() -> None:

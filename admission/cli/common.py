@@ -3,10 +3,11 @@
 import functools
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from admission.cli.parent_option import given_parent, parent_option
 from admission.home import Home
 from admission.parent import Parent
 from admission.parent.blocking_channel import BlockingChannel, run
@@ -16,7 +17,6 @@ from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import parse_duration
 from remote_child.text import inert, json_text
 
-F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[..., Coroutine[Any, Any, int | None]]
 
 
@@ -46,12 +46,10 @@ def connect(name: str | None = None) -> Parent:
 def as_parent(body: Body, *, loop: bool = False) -> Callable[..., int | None]:
     """Make a command's callback of a coroutine function that takes a `Parent` and may give an exit status."""
 
-    @click.option("--parent", metavar="NAME", help="Act as this parent.")
+    @parent_option()
     @functools.wraps(body)
-    def callback(parent: str | None, **options: Any) -> int | None:
-        meta = click.get_current_context().meta
-        meta["parent"] = parent or meta.get("parent")  # it holds for a subcommand too
-        client = connect(meta["parent"])
+    def callback(**options: Any) -> int | None:
+        client = connect(given_parent())
         if loop:
             import asyncio
 
@@ -94,6 +92,5 @@ def report(value: object, as_json: bool, text: str) -> None:
 
 def typed(words: str) -> str:
     """A command line to suggest, with the `--parent` that this one was given."""
-    context = click.get_current_context()
-    parent = context.params.get("parent") or context.meta.get("parent")
+    parent = given_parent()
     return f"remote-child {f'--parent {parent} ' if parent else ''}{words}"

@@ -7,13 +7,14 @@ from typing import Unpack
 import click
 
 from admission.cli.common import note
+from admission.cli.parent_option import given_parent, parent_option
 from admission.cli.task_options import task_options
 from remote_child.client.tasks import TaskOptions
 from remote_child.protocol.errors import Code, RemoteChildError
 
 
 @click.command()
-@click.option("--parent", metavar="NAME", help="Act as this parent. [default: one for the project]")
+@parent_option("one for the project")
 @click.option(
     "--folder",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -22,10 +23,7 @@ from remote_child.protocol.errors import Code, RemoteChildError
 )
 @click.option("--on", metavar="TARGET", help="Run its children there, and nowhere else.")
 @task_options
-@click.pass_context
-def mcp(
-    context: click.Context, parent: str | None, folder: Path, on: str | None, **options: Unpack[TaskOptions]
-) -> None:
+def mcp(folder: Path, on: str | None, **options: Unpack[TaskOptions]) -> None:
     """Let a coding agent be a parent, as an MCP server.
 
     It speaks on standard input and output, and offers one tool: subagent. The options hold for every child
@@ -40,7 +38,7 @@ def mcp(
     from admission.mcp.project import Project, choose_parent
     from admission.rules.family import check_name
 
-    if name := choose_parent(parent or context.meta.get("parent"), folder):
+    if name := choose_parent(given_parent(), folder):
         check_name(name)
         note(f"Serving MCP as the parent {name}.")
     from admission.mcp.server import serve

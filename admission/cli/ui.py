@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 import click
 
 from admission.cli.common import say
+from admission.cli.parent_option import given_parent, parent_option
 
 if TYPE_CHECKING:
     from admission.page.keys import Keys
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), help="Listen on this port. [default: a free one]")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="PORT", help="Listen on this port. [default: a free one]"
+)
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
-@click.option("--parent", metavar="NAME", help="Act as this parent.")
-@click.pass_context
-def ui(context: click.Context, port: int | None, no_open: bool, parent: str | None) -> None:
+@parent_option()
+def ui(port: int | None, no_open: bool) -> None:
     """Watch, steer and answer children in a browser.
 
     The page is served on loopback until you press Ctrl-C.
@@ -32,4 +34,4 @@ def ui(context: click.Context, port: int | None, no_open: bool, parent: str | No
         if not no_open:
             command.open_browser(keys)
 
-    asyncio.run(command.serve(parent or context.meta.get("parent"), port or 0, ready))
+    asyncio.run(command.serve(given_parent(), port or 0, ready))

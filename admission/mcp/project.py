@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from admission.parent.channel import names_remote_service
+from admission.parent.channel import named_parent, names_remote_service
 from remote_child.client.tasks import TaskOptions
 from remote_child.git.repository import Repository
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -30,7 +30,7 @@ class Project:
 
 def choose_parent(named: str | None, folder: Path) -> str | None:
     """The parent that was named, else one that is the same whenever this project is opened."""
-    if name := (named or os.environ.get("REMOTE_CHILD_PARENT", "")).strip():
+    if name := named_parent(named):
         return name
     if _inside_child():
         raise RemoteChildError(

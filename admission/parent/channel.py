@@ -120,6 +120,11 @@ class LocalService:
         return credential(running.secret, self._parent, operator=self._operator)
 
 
+def named_parent(name: str | None) -> str:
+    """The parent that was asked for, else the one in the environment. Empty if there is neither."""
+    return (name or os.environ.get("REMOTE_CHILD_PARENT", "")).strip()
+
+
 def names_remote_service() -> bool:
     """Either variable counts, so that forgetting the other does not start a service here instead."""
     return any(os.environ.get(name, "").strip() for name in (URL, CREDENTIAL))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from admission import views
 from admission.home import Home
-from admission.parent.channel import Channel, LocalService, names_remote_service
+from admission.parent.channel import Channel, LocalService, named_parent, names_remote_service
 from admission.parent.subagents import Subagent, subagents
 from admission.views import Destination
 from remote_child.client.parent import BaseParent
@@ -19,8 +19,8 @@ from remote_child.protocol.errors import Code, RemoteChildError
 
 
 def parent_name(name: str | None = None) -> str:
-    """The parent that was asked for, else the one in the environment, else `default`."""
-    name = (name or os.environ.get("REMOTE_CHILD_PARENT", "")).strip()
+    """The parent that was named, else `default`."""
+    name = named_parent(name)
     if not name and os.environ.get("REMOTE_CHILD_ID"):
         raise RemoteChildError(
             Code.FORBIDDEN,

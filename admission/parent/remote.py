@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
-from admission.parent.channel import ANSWER_SECONDS, CA, CREDENTIAL, URL, Answer, Channel
+from admission.parent.channel import ANSWER_SECONDS, CA, CREDENTIAL, URL, Answer, Channel, named_parent
 from remote_child.addresses import is_loopback, is_protected
 from remote_child.protocol.errors import Code, RemoteChildError
 
@@ -30,7 +30,7 @@ class _RemoteChannel(Channel):
         super().__init__(_credential(credential or os.environ.get(CREDENTIAL, "")), patience=_FIRST_PATIENCE)
         self.on_host = False
         self._url = _url(url or os.environ.get(URL, ""))
-        name = (name or os.environ.get("REMOTE_CHILD_PARENT", "")).strip()
+        name = named_parent(name)
         self._options: dict[str, Any] = {
             "base_url": self._url,
             "verify": _trust(ca or os.environ.get(CA, "").strip(_PASTED)),
