@@ -9,6 +9,7 @@ from admission.rules import audit
 from admission.store import Store
 from remote_child.protocol.errors import RemoteChildError
 
+PROBED = ("/healthz", "/readyz")
 _FRESH = 0.5  # seconds for which one look at the store answers for all who ask
 _PATIENCE = 2
 
@@ -30,16 +31,18 @@ class Health:
         done, _ = await asyncio.wait([self._look], timeout=_PATIENCE)
         return None if done and done.pop().result() else "the store does not answer"
 
+    async def answer(self, path: str) -> tuple[int, str]:
+        problem = await self.problem() if path == "/readyz" else None
+        return (503, f"{problem}\n") if problem else (200, "ok\n")
+
     def before(self, app: ASGIApp) -> ASGIApp:
         """`app`, with the two paths added."""
 
         async def checked(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["method"] == "POST" or scope["path"] not in ("/healthz", "/readyz"):
+            if scope["method"] == "POST" or scope["path"] not in PROBED:
                 return await app(scope, receive, send)
-            problem = await self.problem() if scope["path"] == "/readyz" else None
-            return await PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)(
-                scope, receive, send
-            )
+            status, text = await self.answer(scope["path"])
+            return await PlainTextResponse(text, status)(scope, receive, send)
 
         return checked
 

@@ -25,7 +25,9 @@ from admission.home import Home
 from remote_child.addresses import is_loopback
 from remote_child.protocol.errors import Code, RemoteChildError
 
-_BACKLOG = 4096
+BACKLOG = 4096
+IDLE_SECONDS = 75
+FINISH_SECONDS = 5
 _LONGEST_SOCKET_PATH = 100
 _QUIET_PORTS = range(20_000, 32_000)  # below those that the system hands to outgoing connections
 
@@ -40,7 +42,7 @@ def bind(listen: str, remedy: str) -> socket.socket:
     host, port = host_and_port(listen)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise RemoteChildError(
@@ -97,7 +99,7 @@ def private_socket(home: Home) -> Iterator[socket.socket]:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(path))
         stack.callback(path.unlink, missing_ok=True)
-        listener.listen(_BACKLOG)
+        listener.listen(BACKLOG)
         yield listener
 
 
@@ -123,9 +125,9 @@ async def serving(
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        backlog=_BACKLOG,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=5,
+        backlog=BACKLOG,
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_graceful_shutdown=FINISH_SECONDS,
         ssl_context_factory=(lambda *_: tls) if tls else None,
     )
     server = _Server(config)

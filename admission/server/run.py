@@ -25,10 +25,10 @@ from admission.rules import liveness
 from admission.server import listeners, logs
 from admission.server.control_app import Authenticate, control_app, on_this_host
 from admission.server.health import Health
+from admission.server.job_server import serving_jobs
 from admission.server.listeners import Door
 from admission.server.relayed import link_to_relay
 from admission.server.remote_parents import Certificate, from_elsewhere
-from admission.server.worker_app import worker_app
 from admission.service import Service, open_service
 from admission.service.route import FRAMES_PATH
 from admission.store import Store
@@ -82,10 +82,7 @@ async def _run(
         for_jobs = _bind_for_jobs(home, config, unfinished)
         service.route.local = listeners.url_of(for_jobs) + FRAMES_PATH
         private = stack.enter_context(listeners.private_socket(home))
-        doors = [
-            Door(worker_app(service.exchange), for_jobs),
-            Door(for_parents(on_this_host(secret)), private),
-        ]
+        doors = [Door(for_parents(on_this_host(secret)), private)]
         if config.control_listen:
             tls = None
             if config.tls_certificate and config.tls_key:
@@ -97,11 +94,12 @@ async def _run(
         if metrics and config.metrics_listen:
             listener = _bind(home, "metrics_listen", config.metrics_listen)
             doors.append(Door(metrics.app(service.store, health), listener))
-        for listener in listeners.bind_earlier(home, for_jobs, in_use=unfinished):
-            doors.append(Door(worker_app(service.exchange), listener))
+        earlier = listeners.bind_earlier(home, for_jobs, in_use=unfinished)
 
         if config.relay:
             await stack.enter_async_context(link_to_relay(service, config.relay, os.environ[RELAY_TOKEN]))
+        for listener in for_jobs, *earlier:
+            await stack.enter_async_context(serving_jobs(service.exchange, listener, health))
         for app, listener, tls in doors:
             await stack.enter_async_context(listeners.serving(health.before(app), listener, tls))
         stack.callback(service.release_waiters)

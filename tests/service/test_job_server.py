@@ -1,0 +1,218 @@
+"""The jobs' listener, spoken to over a bare socket."""
+
+import asyncio
+import random
+import socket
+from contextlib import AsyncExitStack, suppress
+
+import httpx
+import pytest
+from hypothesis import given, settings, strategies
+
+from admission.server import job_server
+from admission.server.health import Health
+from admission.server.job_server import serving_jobs
+from admission.service.route import FRAMES_PATH
+from admission.testing.memory import MemoryService
+from remote_child.protocol.limits import LARGEST_FRAME
+from remote_child.protocol.sealing import Unsealed
+
+
+class Door:
+    """Answers a frame with its reverse. A few frames ask for something else."""
+
+    def __init__(self, health=None):
+        self.health, self.heard = health, []
+        self.holding, self.release = asyncio.Event(), asyncio.Event()
+
+    async def __aenter__(self):
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.address = listener.getsockname()
+        self.url = "http://{}:{}".format(*self.address)
+        self.serving, self._clients = AsyncExitStack(), AsyncExitStack()
+        await self.serving.enter_async_context(serving_jobs(self._exchange, listener, self.health))
+        return self
+
+    async def __aexit__(self, *_):
+        self.release.set()
+        await self._clients.aclose()
+        await self.serving.aclose()
+
+    async def connect(self, data=b""):
+        reader, writer = await asyncio.open_connection(*self.address)
+        self._clients.callback(lambda: writer.transport.abort())  # a writer that nobody holds closes
+        writer.write(data)
+        return reader, writer
+
+    async def _exchange(self, request):
+        self.heard.append(request)
+        if request == b"hold":
+            self.holding.set()
+            await self.release.wait()
+        if request == b"garbage":
+            raise Unsealed("it does not open")
+        if request == b"fault":
+            raise ZeroDivisionError
+        return bytes(16 * LARGEST_FRAME) if request == b"much" else request[::-1]
+
+
+def post(body, *headers, path=FRAMES_PATH, version="1.1"):
+    lines = (f"POST {path} HTTP/{version}", "Host: here", f"Content-Length: {len(body)}", *headers, "", "")
+    return "\r\n".join(lines).encode() + body
+
+
+async def response(reader):
+    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+    headers = dict(line.split(": ") for line in lines)
+    return int(status.split()[1]), await reader.readexactly(int(headers.get("content-length", 0)))
+
+
+async def is_closed(reader):
+    with suppress(ConnectionResetError):
+        return not await reader.read()
+    return True
+
+
+@pytest.fixture
+async def door():
+    async with Door() as door:
+        yield door
+
+
+async def test_one_connection_carries_frames_of_any_size_however_they_are_sent(door):
+    frames = [random.Random(size).randbytes(size) for size in (0, 1, 70_000, LARGEST_FRAME)]
+
+    async def in_pieces(frame):
+        for start in range(0, len(frame), 1000):
+            yield frame[start : start + 1000]
+
+    async with httpx.AsyncClient(base_url=door.url, trust_env=False) as client:
+        answers = [await client.post(FRAMES_PATH, content=frame) for frame in frames]
+        answers += [await client.post(f"/kept{FRAMES_PATH}?a=b", content=in_pieces(each)) for each in frames]
+        assert [answer.content for answer in answers] == [frame[::-1] for frame in frames] * 2
+        assert len({id(answer.extensions["network_stream"]) for answer in answers}) == 1
+
+
+async def test_a_client_that_waits_for_leave_to_send_its_body_gets_it_each_time(door):
+    reader, writer = await door.connect()
+    for _ in range(2):
+        writer.write(post(b"abc", "Expect: 100-continue").removesuffix(b"abc"))
+        assert await response(reader) == (100, b"")
+        writer.write(b"abc")
+        assert await response(reader) == (200, b"cba")
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (post(b"abc", "Connection: close"), 200),
+        (post(b"abc", version="1.0"), 200),
+        (post(b"abc", "Connection: keep-alive", version="1.0"), 200),
+        (post(b"garbage"), 400),
+        (post(b"fault"), 500),
+        (post(b"abc", path="/elsewhere"), 404),
+        (post(bytes(LARGEST_FRAME + 1)), 413),
+        (post(b"abc", "Transfer-Encoding: chunked"), 400),
+        (post(b"abc", "Content-Length: 2"), 400),
+        (post(b"abc", "Connection: upgrade", "Upgrade: h2c"), 400),
+        (b"\x16\x03\x01 a TLS greeting", 400),
+    ],
+    ids=lambda value: repr(value)[:90],
+)
+async def test_a_last_answer_closes_the_connection(door, request_, status):
+    reader, _ = await door.connect(request_)
+    assert (await response(reader))[0] == status
+    assert await is_closed(reader)
+
+
+@pytest.mark.parametrize("start", [b"POST / HTTP/1.1\r\nEndless: ", post(bytes(9_999_999))[:200]])
+async def test_an_endless_request_is_cut_off(door, start):
+    _, writer = await door.connect(start)
+    with pytest.raises(ConnectionError):
+        for _ in range(1000):
+            writer.write(b"x" * 65_536)
+            await writer.drain()
+    assert not door.heard
+
+
+@pytest.mark.parametrize("together", [True, False])
+async def test_a_request_sent_too_early_is_not_acted_on_and_spoils_no_answer(door, together):
+    reader, writer = await door.connect(post(b"hold") + (post(b"early") if together else b""))
+    await door.holding.wait()
+    writer.write(b"" if together else post(b"early"))
+    assert await response((await door.connect(post(b"other")))[0]) == (200, b"rehto")
+    door.release.set()
+    assert await response(reader) == (200, b"dloh")
+    assert await is_closed(reader)
+    assert door.heard == [b"hold", b"other"]
+
+
+async def test_a_client_that_reads_no_answer_is_not_heard_until_it_does(door):
+    reader, writer = await door.connect(post(b"much"))
+    await reader.readexactly(1)
+    writer.write(post(b"next"))
+    await response((await door.connect(post(b"other")))[0])
+    assert door.heard == [b"much", b"other"]
+    assert len((await response(reader))[1]) == 16 * LARGEST_FRAME
+    assert await response(reader) == (200, b"txen")
+
+
+async def test_silent_and_stalled_clients_are_dropped_and_a_held_frame_is_not(monkeypatch):
+    monkeypatch.setattr(job_server, "IDLE_SECONDS", 0.5)
+    async with Door() as door:
+        held, _ = await door.connect(post(b"hold"))
+        await door.holding.wait()
+        others = [await door.connect(sent) for sent in (b"", b"POST /", post(b"abc")[:-1])]
+        assert [await is_closed(reader) for reader, _ in others] == [True] * 3
+        door.release.set()
+        assert await response(held) == (200, b"dloh")
+        assert await is_closed(held)
+
+
+async def test_stopping_answers_what_was_begun_and_closes_the_rest(door):
+    (idle, _), (held, _) = await door.connect(post(b"abc")), await door.connect(post(b"hold"))
+    await asyncio.gather(response(idle), door.holding.wait())
+    stopping = asyncio.create_task(door.serving.aclose())
+    assert await is_closed(idle)
+    door.release.set()
+    assert await response(held) == (200, b"dloh")
+    assert await is_closed(held)
+    await stopping
+
+
+async def test_stopping_does_not_wait_for_ever(door, monkeypatch):
+    monkeypatch.setattr(job_server, "FINISH_SECONDS", 0.05)
+    held, _ = await door.connect(post(b"hold"))
+    await door.holding.wait()
+    await door.serving.aclose()
+    assert await is_closed(held)
+
+
+async def test_health_is_told_to_any_method_but_post(tmp_path):
+    async with MemoryService(tmp_path) as memory, Door(Health(memory.service.store)) as door:
+        async with httpx.AsyncClient(base_url=door.url, trust_env=False) as client:
+            assert (await client.get("/readyz?probe=1")).text == "ok\n"
+            assert (await client.post("/readyz")).status_code == 404
+            door.health.draining = True
+            assert (await client.options("/readyz")).status_code == 503
+        reader, _ = await door.connect(b"HEAD /healthz HTTP/1.0\r\n\r\n")
+        answer = await reader.read()
+        assert answer.startswith(b"HTTP/1.1 200 OK\r\n") and answer.endswith(b"\r\n\r\n")
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(strategies.integers(0, 80), strategies.integers(0, 8), strategies.binary(max_size=8))
+def test_a_mangled_request_raises_nothing_and_leaves_no_task(at, removed, added):
+    async def scenario():
+        faults = []
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: faults.append(context))
+        async with Door() as door:
+            good = post(b"abc") * 2
+            reader, writer = await door.connect(good[:at] + added + good[at + removed :])
+            writer.write_eof()
+            await is_closed(reader)
+            assert await response((await door.connect(post(b"abc")))[0]) == (200, b"cba")
+        await asyncio.sleep(0)
+        assert not faults and len(asyncio.all_tasks()) == 1
+
+    asyncio.run(scenario())
