@@ -13,16 +13,19 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _BURST = 16  # calls of one function in one turn of the event loop
 _ONE_WRITE = 8  # calls: fewer waste system calls, and more leave the other core idle
 _IDLE_SECONDS = 10
 _LENGTH = struct.Struct("!I")
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+_Answer = tuple[Any, ...]  # the result, or nothing if the call is still to be made
 
 
 class SecondCore:
@@ -33,25 +36,23 @@ class SecondCore:
         self._modules: set[str] = set()
         self._burst = asyncio.Event()
         self._pipe: asyncio.StreamWriter | None = None
-        self._unsent: list[bytes] = []
-        self._waiting: deque[asyncio.Future[bytes]] = deque()
+        self._unsent: list[_Call] = []
+        self._waiting: deque[asyncio.Future[_Answer]] = deque()
 
-    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def call(self, job: partial[T]) -> T:
         """Call a module-level function that depends on its arguments alone."""
         if not self._calls:
             asyncio.get_running_loop().call_soon(self._end_turn)
-        self._calls[function] = calls = self._calls.get(function, 0) + 1
+        self._calls[job.func] = calls = self._calls.get(job.func, 0) + 1
         # A call that comes alone is quicker made here.
         if (calls > 1 or self._waiting) and self._pipe and not self._pipe.is_closing():
-            # Answers are matched to calls by order, so a call that cannot be packed must leave no waiter.
-            self._unsent.append(_packed((function, args, kwargs)))
+            self._unsent.append((job.func, job.args, job.keywords))  # quicker to pickle than `job`
             self._waiting.append(waiter := asyncio.get_running_loop().create_future())
             if len(self._unsent) >= _ONE_WRITE:
                 self._send()
             if answer := await waiter:
-                result: T = pickle.loads(answer)
-                return result
-        return function(*args, **kwargs)
+                return cast(T, answer[0])
+        return job()
 
     async def run(self) -> None:
         while (os.cpu_count() or 1) > 1 and await self._burst.wait():
@@ -70,7 +71,11 @@ class SecondCore:
 
     def _send(self) -> None:
         if self._unsent and self._pipe and not self._pipe.is_closing():
-            self._pipe.write(b"".join(self._unsent))
+            try:
+                self._pipe.write(_packed(self._unsent))
+            except Exception:  # answers are matched to calls by order, so these must leave no waiter
+                for _ in self._unsent:
+                    _answer(self._waiting.pop(), ())
         self._unsent.clear()
 
     async def _use_process(self) -> None:
@@ -93,7 +98,7 @@ class SecondCore:
             reading.cancel()
             self._pipe = None
             while self._waiting:
-                self._answer(b"")
+                _answer(self._waiting.popleft(), ())
             with suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
@@ -103,11 +108,13 @@ class SecondCore:
         self._pipe = pipe
         while True:
             (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
-            self._answer(await answers.readexactly(length))
+            for answer in pickle.loads(await answers.readexactly(length)):
+                _answer(self._waiting.popleft(), answer)
 
-    def _answer(self, answer: bytes) -> None:
-        if not (waiter := self._waiting.popleft()).cancelled():
-            waiter.set_result(answer)
+
+def _answer(waiter: asyncio.Future[_Answer], answer: _Answer) -> None:
+    if not waiter.cancelled():
+        waiter.set_result(answer)
 
 
 def _packed(value: object) -> bytes:
@@ -124,11 +131,14 @@ def _serve() -> None:
         answers.flush()
         if not (length := calls.read(_LENGTH.size)):
             return
-        function, args, kwargs = pickle.loads(calls.read(*_LENGTH.unpack(length)))
-        try:
-            answer = _packed(function(*args, **kwargs))
-        except Exception:
-            answer = _LENGTH.pack(0)  # the service makes the call again, and so raises the error itself
+        answer = _packed([_attempt(*call) for call in pickle.loads(calls.read(*_LENGTH.unpack(length)))])
+
+
+def _attempt(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Answer:
+    try:
+        return (function(*args, **kwargs),)
+    except Exception:
+        return ()  # the service makes the call again, and so raises the error itself
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The one transaction in which a job becomes a child."""
 
 import hmac
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from admission.rules import audit, family, grants, inbox, lifecycle
 from admission.rules.inviting import hashed
@@ -18,7 +19,7 @@ from remote_child.protocol.units import HOUR
 from remote_child.protocol.values import Blob, Brief
 
 
-class Admission(NamedTuple):
+class Admission(Struct):
     child: Child
     attempt: Attempt
     brief: Brief

@@ -1,5 +1,7 @@
 """The worker endpoint: sealed bytes in, sealed bytes out, whatever carried them."""
 
+from functools import partial
+
 from admission.rules import admitting, audit, leased
 from admission.second_core import SecondCore
 from admission.service.keyring import Keyring
@@ -45,8 +47,8 @@ class Endpoint:
             await self._keyring.refresh()  # it would be thrown away, so be sure that its key is not new
         if (keys := self._keyring.keys_for(request)) is None:
             raise Unsealed("the request is sealed to another key")
-        small = len(request) <= _WORTH_SENDING
-        opened, signed = await self._core.call(unseal, request, *keys) if small else unseal(request, *keys)
+        opening = partial(unseal, request, *keys)
+        opened, signed = await self._core.call(opening) if len(request) <= _WORTH_SENDING else opening()
         try:
             if signed:
                 reply = await self._answer(opened, keys[0], len(request), parked)
@@ -91,9 +93,11 @@ class Endpoint:
         result = await self._store.write(
             invitation.root, admitting.admit, invitation, frame, worker_key, token
         )
-        return Reply(result) if isinstance(result, Refusal) else self._admitted(frame, result, service_key)
+        if isinstance(result, Refusal):
+            return Reply(result)
+        return await self._admitted(frame, result, service_key)
 
-    def _admitted(self, frame: Admit, admission: admitting.Admission, service_key: bytes) -> Reply:
+    async def _admitted(self, frame: Admit, admission: admitting.Admission, service_key: bytes) -> Reply:
         child, attempt = admission.child, admission.attempt
         admitted = Admitted(
             version=max(set(frame.versions).intersection(VERSIONS)),
@@ -107,7 +111,7 @@ class Endpoint:
                 attempt=attempt.number,
             ),
             epoch=attempt.epoch,
-            lease=self._keyring.lease(child, attempt, service_key),
+            lease=await self._core.call(self._keyring.lease_minter(child, attempt, service_key)),
             lease_seconds=attempt.lease_until - admission.now,
             brief=admission.brief,
             terms=admission.terms,

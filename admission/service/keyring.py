@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -67,8 +68,10 @@ class Keyring:
             proof=minted.proof,
         )
 
-    def lease(self, child: Child, attempt: Attempt, service_key: bytes) -> str:
-        return mint_lease(
+    def lease_minter(self, child: Child, attempt: Attempt, service_key: bytes) -> partial[str]:
+        """A call that gives the attempt's lease, for this core or the second to make."""
+        return partial(
+            mint_lease,
             self.signers.get(service_key, self.signing),
             attempt.worker_key,
             child_id=child.child_id or "",

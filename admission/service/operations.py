@@ -201,8 +201,8 @@ class Operations:
             return attempt.interval - waited
         # Counted from when the heartbeat came, but never more than a lease if the clock has stepped since.
         seconds = min(attempt.lease, attempt.lease_until - heard_at)
-        renewed = Beat(self._keyring.lease(child, attempt, arrival.service_key), seconds, batch, attach)
-        return leased.reply(tx.now, child, attempt, renewed)
+        mint = self._keyring.lease_minter(child, attempt, arrival.service_key)
+        return leased.reply(tx.now, child, attempt, Beat(mint(), seconds, batch, attach))
 
 
 def _bound_for_inbox(child: Child, arrival: Arrival) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -69,7 +70,7 @@ class Verifiers:
         key = await keys.find(header.kid, header.alg)
         if key is None:
             raise _refusal(f"the issuer has no {header.alg} key with the id {shown(header.kid)}")
-        if not await self._core.call(keys.is_signed, key, header.alg, signed, signature):
+        if not await self._core.call(partial(keys.is_signed, key, header.alg, signed, signature)):
             raise _refusal("the signature is not the issuer's")
         claims = unverified
 
