@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from admission.rules import audit
 from admission.server.health import Health
 from admission.service import Service
-from admission.store import P, Store, T, Tx
+from admission.store import P, Prelude, Store, T, Tx
 from admission.store.records import Child, Event
 from remote_child import __version__
 from remote_child.protocol.errors import RemoteChildError
@@ -115,24 +115,24 @@ class _MeasuredStore:
     async def write(
         self, scope: str, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        def watched(tx: Tx) -> tuple[T, list[Event]]:
-            events, add_event = list[Event](), tx.add_event
-
-            def add(event: Event) -> int:
-                events.append(event)
-                return add_event(event)
-
-            tx.add_event = add  # type: ignore[method-assign]
-            return rule(tx, *args, **kwargs), events
-
         with self._timed("write"):
-            result, events = await self._store.write(scope, watched)
-        for event in events:
-            self._metrics.events.labels(event.kind, event.state or "").inc()
+            result, events = await self._store.write(scope, _watched, lambda tx: rule(tx, *args, **kwargs))
+        self._count(events)
         return result
+
+    def precede_writes(self, prelude: Prelude) -> None:
+        def counted(now: float, asked: float) -> Callable[[Tx], object] | None:
+            rule = prelude(now, asked)
+            return (lambda tx: self._count(_watched(tx, rule)[1])) if rule else None
+
+        self._store.precede_writes(counted)
 
     async def close(self) -> None:
         await self._store.close()
+
+    def _count(self, events: list[Event]) -> None:
+        for event in events:
+            self._metrics.events.labels(event.kind, event.state or "").inc()
 
     @contextmanager
     def _timed(self, kind: str) -> Iterator[None]:
@@ -145,3 +145,15 @@ class _MeasuredStore:
             raise
         finally:
             self._metrics.seconds.labels(kind).observe(time.perf_counter() - began)
+
+
+def _watched(tx: Tx, rule: Callable[[Tx], T]) -> tuple[T, list[Event]]:
+    """Run a rule, and return also the audit rows that it added."""
+    events, add_event = list[Event](), tx.add_event
+
+    def add(event: Event) -> int:
+        events.append(event)
+        return add_event(event)
+
+    tx.add_event = add  # type: ignore[method-assign]
+    return rule(tx), events

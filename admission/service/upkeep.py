@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Concatenate, NamedTuple
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from admission.rules import audit, liveness, retention
 from admission.service.route import Route
-from admission.store import EVERYONE, SERVICE, P, Store, T, Tx
+from admission.store import EVERYONE, SERVICE, Store, Tx
 from admission.store.blobs import Blobs
 from admission.store.records import Presence
 from remote_child.clock import Clock
@@ -22,7 +23,10 @@ _PROBE_EVERY = 10.0
 
 
 class _Skew(NamedTuple):
-    """The store's time less the steady time. It is known only to within the round trip that asked."""
+    """The store's time, less the steady time and the steps that were followed.
+
+    It is known only to within the round trip that asked.
+    """
 
     least: float
     most: float
@@ -45,6 +49,7 @@ class Upkeep:
         self._last: _Look | None = None
         self._returning = True  # from a restart or a failing store, however brief
         self._probed_at = clock.steady()
+        store.precede_writes(self._catch_up)
 
     async def run(self) -> None:
         # Apart, so that a slow probe or a long sweep is not taken for an absence.
@@ -54,21 +59,15 @@ class Upkeep:
             chores.create_task(self._every(HOUR, self.forget, first=MINUTE))
 
     async def mark(self) -> None:
-        try:
-            await self._mark_or_follow()
-        except RemoteChildError:
-            self._returning = True  # heartbeats may be failing too
-            raise
-
-    async def _mark_or_follow(self) -> None:
-        look = await self._store.read(self._look, self._clock.steady())
-        if abs(step := self._step(look)) > _STEP:
-            await self._write(EVERYONE, liveness.follow_clock, look.presence.era, step)
+        with self._or_absent():
             look = await self._store.read(self._look, self._clock.steady())
-        elif look.busy:  # an idle service leaves the disk alone
-            await self._write(SERVICE, self._mark, self._clock.steady(), look.skew, self._returning)
-            self._returning = False
-        self._last = look
+            if self._step(look):
+                await self._store.write(EVERYONE, self._follow, self._clock.steady())
+                return
+            self._last = look
+            if look.busy:  # an idle service leaves the disk alone
+                await self._store.write(SERVICE, liveness.mark_awake, self._returning)
+                self._returning = False
 
     async def sweep(self) -> None:
         while not self._returning:
@@ -79,8 +78,11 @@ class Upkeep:
                 self._route.doubted, self._probed_at = False, self._clock.steady()
                 # A relay may answer while reports that would end the silence are still parked there.
                 problem = self._route.link_problem() or await self._route.probe()
-                await self._write(SERVICE, liveness.mark_reach, problem, self._route.node)
-            settled = await asyncio.gather(*(self._write(each.root, liveness.sweep, each.id) for each in due))
+                with self._or_absent():
+                    await self._store.write(SERVICE, liveness.mark_reach, problem, self._route.node)
+            with self._or_absent():
+                sweeps = (self._store.write(each.root, liveness.sweep, each.id) for each in due)
+                settled = await asyncio.gather(*sweeps)
             if not any(settled):
                 return
 
@@ -90,20 +92,28 @@ class Upkeep:
         await self._blobs.collect(lambda digest: self._store.read(retention.is_held, digest))
 
     def _look(self, tx: Tx, asked: float) -> _Look:
-        return _Look(audit.presence(tx), tx.now, self._skew(tx, asked), liveness.anyone_unfinished(tx))
+        presence = audit.presence(tx)
+        return _Look(presence, tx.now, self._skew(presence, tx.now, asked), liveness.anyone_unfinished(tx))
 
-    def _skew(self, tx: Tx, asked: float) -> _Skew:
-        return _Skew(tx.now - self._clock.steady(), tx.now - asked)
+    def _skew(self, presence: Presence, now: float, asked: float) -> _Skew:
+        return _Skew(now - presence.stepped - self._clock.steady(), now - presence.stepped - asked)
 
     def _step(self, look: _Look) -> float:
-        if self._last is None:
-            # While the service was down, a step forward looks like absence. Only a step back can be seen.
-            return min(0, look.now - look.presence.awake_at)
-        return look.skew.since(self._last.skew) if look.presence.era == self._last.presence.era else 0
+        """A step of the clock that no node has followed yet, or 0."""
+        # While the service was down, a step forward looks like absence. Only a step back can be seen.
+        step = look.skew.since(self._last.skew) if self._last else min(0, look.now - look.presence.awake_at)
+        return step if abs(step) > _STEP else 0
 
-    def _mark(self, tx: Tx, asked: float, skew: _Skew, returning: bool) -> None:
-        if abs(self._skew(tx, asked).since(skew)) <= _STEP:
-            liveness.mark_awake(tx, returning)
+    def _follow(self, tx: Tx, asked: float) -> None:
+        if step := self._step(self._look(tx, asked)):
+            liveness.follow_clock(tx, step)
+
+    def _catch_up(self, now: float, asked: float) -> Callable[[Tx], None] | None:
+        """No rule may hold the new time against old deadlines, or set one that would then be moved too."""
+        last = self._last
+        if last and abs(self._skew(last.presence, now, asked).since(last.skew)) > _STEP:
+            return lambda tx: self._follow(tx, asked)
+        return None
 
     def _needs_probe(self, look: _Look, due: list[liveness.Due]) -> bool:
         # Silence is held against a worker only once a frame has come back by the way that it would use.
@@ -113,11 +123,10 @@ class Upkeep:
         stale = self._route.public is not None and self._clock.steady() - self._probed_at >= _PROBE_EVERY
         return look.busy and (stale or look.presence.reached_since is None)
 
-    async def _write(
-        self, scope: str, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    @contextmanager
+    def _or_absent(self) -> Iterator[None]:
         try:
-            return await self._store.write(scope, rule, *args, **kwargs)
+            yield
         except RemoteChildError:
             self._returning = True  # heartbeats may be failing too
             raise

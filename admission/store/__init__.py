@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 from admission.store.signals import Signals
 from admission.store.tx import Tx
 
-__all__ = ["EVERYONE", "SERVICE", "P", "Store", "T", "Tx"]
+__all__ = ["EVERYONE", "SERVICE", "P", "Prelude", "Store", "T", "Tx"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,6 +14,9 @@ T = TypeVar("T")
 # Scopes that no parent's name can collide with.
 SERVICE = ""  # what belongs to no parent
 EVERYONE = "*"
+
+# From the store's time, and the steady time just before that was asked: a rule that must come first, if any.
+Prelude = Callable[[float, float], Callable[[Tx], object] | None]
 
 
 class Store(Protocol):
@@ -29,5 +32,8 @@ class Store(Protocol):
 
         Rules of one scope run in turn. A scope is the name of the parent at the root of a family.
         """
+
+    def precede_writes(self, prelude: Prelude) -> None:
+        """Consult `prelude` before each batch of writes. Its rule runs in the scope of everyone."""
 
     async def close(self) -> None: ...

@@ -38,7 +38,7 @@ class Presence(Record, kw_only=True):
 
     table = "singletons"
 
-    era: int = 0  # rises when the clock steps
+    stepped: float = 0  # the sum of the clock's steps that deadlines have followed
     awake_since: float = 0
     awake_at: float = 0
     reached_since: float | None = 0  # None while cut off

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, cast
 
-from admission.store import P, T, schema
+from admission.store import P, Prelude, T, schema
 from admission.store.signals import Signals
 from admission.store.tx import Tx
 from remote_child.clock import Clock
@@ -39,6 +39,7 @@ class SqliteStore:
         self._reader.execute("PRAGMA query_only = ON")
         self._syncer = ThreadPoolExecutor(1, "sync")
         self._jobs: list[_Job] = []
+        self._prelude: Prelude = lambda now, asked: None
         self._writing: asyncio.Task[None] | None = None
 
     async def read(self, rule: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -60,6 +61,9 @@ class SqliteStore:
         self._writing = self._writing or asyncio.create_task(self._drain())
         return await done
 
+    def precede_writes(self, prelude: Prelude) -> None:
+        self._prelude = prelude
+
     async def close(self) -> None:
         if self._writing:
             await self._writing
@@ -73,7 +77,10 @@ class SqliteStore:
             topics: set[str] = set()
             try:
                 self._writer.execute("BEGIN IMMEDIATE")
-                results = [self._apply(rule, topics) for rule, _ in batch]
+                asked, now = self._clock.steady(), self._clock.now()
+                if first := self._prelude(now, asked):
+                    self._apply(first, now, topics)
+                results = [self._apply(rule, now, topics) for rule, _ in batch]
                 await asyncio.get_running_loop().run_in_executor(self._syncer, self._writer.commit)
             except (sqlite3.Error, RuntimeError) as error:
                 with suppress(sqlite3.Error):
@@ -85,8 +92,8 @@ class SqliteStore:
                     (done.set_exception if isinstance(result, Exception) else done.set_result)(result)
         self._writing = None
 
-    def _apply(self, rule: Callable[[Tx], Any], topics: set[str]) -> Any:
-        tx = Tx(self._writer.execute, self._clock.now(), self._limits)
+    def _apply(self, rule: Callable[[Tx], Any], now: float, topics: set[str]) -> Any:
+        tx = Tx(self._writer.execute, now, self._limits)
         self._writer.execute("SAVEPOINT rule")
         try:
             result = rule(tx)

@@ -102,6 +102,27 @@ async def test_a_step_of_the_clock_neither_hastens_nor_delays_anything(world, st
     assert agent.child.stop_reason is None and not await world.audit("alive", "disconnected")
 
 
+@pytest.mark.parametrize("step", [HOUR, -HOUR])
+async def test_what_happens_just_after_a_step_of_the_clock_is_timed_like_anything_else(world, step):
+    early = await world.invite("early")
+    await world.tick()
+    world.clock.step(step)
+    await world.invite("late", ttl=60)
+    accepted(await early.admit())
+    accepted(await early.start())
+    accepted(await early.send(Request("permission", "execute:ls", 20)))
+
+    await world.elapse(16)
+    assert [(info.state, len(info.requests)) for info in await world.parent.children()] == [
+        ("running", 1),
+        ("invited", 0),
+    ]
+    await world.elapse(48)
+    assert [info.state for info in await world.parent.children()] == ["uncertain", "expired"]
+    assert [event.by for event in await world.audit("early", "resolved")] == ["deadline"]
+    assert len(await world.audit(None, "clock_stepped")) == 1
+
+
 async def test_a_clock_set_back_while_the_service_was_down_keeps_no_dead_child_alive(world):
     await world.running("job")
     await world.tick()

@@ -13,6 +13,7 @@ class Distant:
 
     def __init__(self, memory):
         self._store, self._clock, self.there, self.back = memory.service.store, memory.clock, 0, 0
+        self.precede_writes = self._store.precede_writes
 
     async def read(self, rule, *arguments):
         return await self._store.read(self._slow(rule), *arguments)
@@ -53,6 +54,28 @@ async def test_a_slow_round_trip_is_no_clock_step_and_a_real_step_is_still_seen(
     memory.clock.step(-3600)
     await upkeep.mark()
     assert "clock_stepped" in await kinds(memory)
+
+
+async def test_a_step_that_is_undone_before_the_next_mark_moves_no_deadline(memory):
+    await memory.invite("job")
+    before = (await memory.parent.child("job")).info.expires_at.timestamp()
+    await memory.tick()
+    memory.clock.step(3600)
+    await memory.invite("between")
+    memory.clock.step(-3600)
+    await memory.tick()
+    for child in await memory.parent.children():
+        assert child.expires_at.timestamp() == pytest.approx(before, abs=0.001)
+
+
+async def test_a_store_that_only_counted_the_steps_of_its_clock_still_follows_them(memory):
+    await memory.invite("job")
+    await memory.tick()
+    recount = "UPDATE singletons SET body = CAST(json_set(CAST(body AS TEXT), '$.era', 3) AS BLOB)"
+    memory.service.store._writer.execute(f"{recount} WHERE id = 'presence'")
+    memory.clock.step(3600)
+    await memory.elapse(8)
+    assert (await memory.parent.child("job")).info.state == "invited"
 
 
 async def test_one_nodes_dead_link_does_not_excuse_silence_that_another_would_hear(memory):

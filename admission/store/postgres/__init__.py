@@ -14,7 +14,7 @@ from typing import Any, Concatenate, Self
 
 import psycopg
 
-from admission.store import EVERYONE, SERVICE, P, T
+from admission.store import EVERYONE, SERVICE, P, Prelude, T
 from admission.store.postgres.news import News
 from admission.store.postgres.schema import lock, prepare
 from admission.store.postgres.wire import Address, Connection, Pool, Rows, is_lost
@@ -85,6 +85,7 @@ class PostgresStore:
         self._lanes = {name: ThreadPoolExecutor(size, f"postgres-{name}") for name, size in _LANES.items()}
         self._waiting: dict[str, list[_Job]] = {}
         self._writing: set[asyncio.Task[None]] = set()
+        self._prelude: Prelude = lambda now, asked: None
         self._complained_at = -1e9
 
     async def open(self) -> Self:
@@ -130,6 +131,9 @@ class PostgresStore:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._enqueue(scope, (lambda tx: rule(tx, *args, **kwargs), done))
         return await done
+
+    def precede_writes(self, prelude: Prelude) -> None:
+        self._prelude = prelude
 
     async def run(self, lane: str, work: Callable[[Connection], T]) -> T:
         """Do `work` on a thread, with a connection of its own."""
@@ -197,11 +201,14 @@ class PostgresStore:
         lock(connection, EVERYONE, shared=scope != EVERYONE)
         if scope != EVERYONE:
             lock(connection, scope)
-        time_now = self._ask_time(connection)
+        asked, time_now = (self._clock or Clock()).steady(), self._ask_time(connection)
         connection.settle()
+        if (first := self._prelude(now := time_now(), asked)) and scope != EVERYONE:
+            connection.rollback()
+            return [_BeyondScope() for _ in rules], set()
         results, topics = [], set[str]()
-        for rule in rules:
-            tx = _Writing(connection, time_now(), self._limits, scope)
+        for rule in [first, *rules] if first else rules:
+            tx = _Writing(connection, now, self._limits, scope)
             connection.execute("SAVEPOINT rule")
             try:
                 results.append(rule(tx))
@@ -213,7 +220,7 @@ class PostgresStore:
                 results.append(error)
         self.news.announce(connection, topics)
         connection.commit()
-        return results, topics
+        return results[-len(rules) :], topics
 
     def _ask_time(self, connection: Connection) -> Callable[[], float]:
         if self._clock:
