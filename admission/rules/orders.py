@@ -6,12 +6,22 @@ import msgspec
 from msgspec import Meta
 
 from admission import views
-from admission.rules import audit, budget, commands, describe, family, holdings, inviting, lifecycle
+from admission.rules import (
+    audit,
+    budget,
+    commands,
+    describe,
+    family,
+    holdings,
+    inviting,
+    lifecycle,
+    retention,
+)
 from admission.rules.family import Caller
 from admission.rules.inviting import Minted, Task
 from admission.store import Tx
 from admission.store.placement import Launch
-from admission.store.records import Assignment, Child, Command, Holding, Invitation, Letter, Request
+from admission.store.records import Assignment, Child, Invitation
 from admission.verifiers import Workload
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import check_text
@@ -107,7 +117,7 @@ def delete(tx: Tx, caller: Caller, *, name: str) -> views.ChildInfo:
             lifecycle.lose(tx, child, child.attempt, str(caller), "deleted")
         elif child.state in WAITING:
             lifecycle.end(tx, child, Trigger.REVOKE, str(caller), "deleted")
-        _erase(tx, child)
+        retention.erase(tx, child)
         audit.record(tx, child, "deleted", str(caller))
     return _saved(tx, child)
 
@@ -193,18 +203,6 @@ def _forget_superseded(child: Child) -> None:
             listed = {name: blob for name, blob in report.checkpoints.items() if name not in newer}
             attempt.report = msgspec.structs.replace(report, checkpoints=listed)
         newer.update(attempt.checkpoints)
-
-
-def _erase(tx: Tx, child: Child) -> None:
-    child.deleted, child.title, child.unread = True, "", 0
-    for attempt in child.attempts:
-        attempt.artifacts, attempt.checkpoints = {}, {}
-        attempt.report = attempt.report and msgspec.structs.replace(attempt.report, summary="")
-    for kind in Command, Request, Letter:
-        tx.delete(kind, "child = ?", child.id)
-    tx.delete(Assignment, "id = ?", child.id)
-    tx.delete(Holding, "owner = ?", child.id)
-    tx.drop_output(child.id)
 
 
 def _saved(tx: Tx, child: Child) -> views.ChildInfo:

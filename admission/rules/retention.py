@@ -1,11 +1,37 @@
-"""Forgetting what has been kept long enough."""
+"""Forgetting what was deleted, and what has been kept long enough."""
 
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from admission.store import Tx
-from admission.store.records import Holding, Memo
+from admission.store.records import Assignment, Child, Command, Holding, Letter, Memo, Request
+from remote_child.protocol.units import KIB
 
 _ONE_PASS = 1000
+_OUTPUT_AT_ONCE = 512 * KIB  # removing bytes costs as much as writing them, and other writes wait meanwhile
+
+
+def erase(tx: Tx, child: Child) -> None:
+    child.deleted, child.title, child.unread = True, "", 0
+    for attempt in child.attempts:
+        attempt.artifacts, attempt.checkpoints = {}, {}
+        attempt.report = attempt.report and replace(attempt.report, summary="")
+    for kind in Command, Request, Letter:
+        tx.delete(kind, "child = ?", child.id)
+    tx.delete(Assignment, "id = ?", child.id)
+    tx.delete(Holding, "owner = ?", child.id)
+    child.erasing = tx.drop_output(child.id, _OUTPUT_AT_ONCE)
+
+
+def half_erased(tx: Tx) -> list[Child]:
+    return tx.select(Child, "stage = 'erasing' LIMIT 1")
+
+
+def erase_more(tx: Tx, id: str) -> None:
+    child = tx.need(Child, id)
+    child.erasing = tx.drop_output(id, _OUTPUT_AT_ONCE)
+    tx.save(child)
 
 
 def forget(tx: Tx) -> bool:

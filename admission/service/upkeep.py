@@ -56,6 +56,7 @@ class Upkeep:
         async with asyncio.TaskGroup() as chores:
             chores.create_task(self._every(TICK, self.mark, first=0))
             chores.create_task(self._every(TICK, self.sweep, first=TICK / 10))
+            chores.create_task(self._every(TICK, self.erase, first=TICK / 10))
             chores.create_task(self._every(HOUR, self.forget, first=MINUTE))
 
     async def mark(self) -> None:
@@ -86,10 +87,18 @@ class Upkeep:
             if not any(settled):
                 return
 
+    async def erase(self) -> None:
+        while children := await self._store.read(retention.half_erased):
+            await self._store.write(children[0].root, retention.erase_more, children[0].id)
+
     async def forget(self) -> None:
         while await self._store.write(EVERYONE, retention.forget):
             pass
-        await self._blobs.collect(lambda digest: self._store.read(retention.is_held, digest))
+        await self._blobs.collect(self._is_held)
+
+    async def _is_held(self, digest: str) -> bool:
+        await asyncio.sleep(0)  # a read need not yield, and there is one for each artifact
+        return await self._store.read(retention.is_held, digest)
 
     def _look(self, tx: Tx, asked: float) -> _Look:
         presence = audit.presence(tx)

@@ -161,6 +161,7 @@ class Child(Record, kw_only=True):
     due_at: float | None = None  # when time alone can next change it
     orphaned: bool = False
     deleted: bool = False
+    erasing: bool = False  # it is deleted, and some of its output is still to be removed
 
     launch: Launch | None = None  # None: invited by hand
     placement: Placement | None = None
@@ -192,9 +193,9 @@ class Child(Record, kw_only=True):
         return [*self.earlier, self.attempt] if self.attempt else self.earlier
 
     @property
-    def stage(self) -> Literal["queued", "active", "ended", "deleted"]:
+    def stage(self) -> Literal["queued", "active", "ended", "erasing", "deleted"]:
         if self.deleted:
-            return "deleted"
+            return "erasing" if self.erasing else "deleted"
         return "queued" if self.state is State.QUEUED else "ended" if self.state in ENDED else "active"
 
     @property

@@ -97,8 +97,19 @@ class Tx:
         ).fetchall()
         return b"".join(data for _, data in pieces)[offset - pieces[-1][0] :] if pieces else b""
 
-    def drop_output(self, child: str) -> None:
-        self._execute("DELETE FROM output WHERE child = ?", (child,))
+    def drop_output(self, child: str, size: int) -> bool:
+        """Remove about the first `size` bytes of what is left, and say whether that was not all."""
+        sql = "SELECT attempt, ends_at FROM output WHERE child = ? ORDER BY attempt, ends_at LIMIT 1000"
+        if pieces := self._execute(sql, (child,)).fetchall():
+            attempt, first = pieces[0]
+            last = max(end for number, end in pieces if number == attempt and end < first + size)
+            self._execute(
+                "DELETE FROM output WHERE child = ? AND attempt = ? AND ends_at <= ?", (child, attempt, last)
+            )
+        return (
+            self._execute("SELECT ends_at FROM output WHERE child = ? LIMIT 1", (child,)).fetchone()
+            is not None
+        )
 
     def _load(self, kind: type[R], body: bytes) -> R:
         record = _decoder(kind)(body)

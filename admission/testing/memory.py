@@ -99,6 +99,7 @@ class MemoryService:
         if self._life:
             await self.service.upkeep.mark()
             await self.service.upkeep.sweep()
+            await self.service.upkeep.erase()
 
     async def post(self, request: bytes) -> bytes:
         return await self.exchange(request)

@@ -4,8 +4,11 @@ import asyncio
 
 import pytest
 
+from admission.rules import retention
+from admission.store import Tx
 from remote_child.protocol.errors import Code
 from remote_child.protocol.frames import Acknowledge, Message, Meter
+from remote_child.protocol.limits import CHUNK
 from remote_child.protocol.values import Usage
 from tests.conformance.world import accepted, raises, refused
 
@@ -113,6 +116,29 @@ async def test_a_deleted_child_leaves_the_list_once_and_its_story_stays(world, w
     assert story[1].state == ("completed" if when == "ended" else "uncertain")
     with raises(Code.NOT_FOUND, "remote-child audit job"):
         await world.show("job")
+
+
+async def test_long_output_is_unreadable_once_deleted_and_goes_in_pieces_even_after_a_crash(world):
+    async def left(worker):
+        id, attempt = worker.admitted.identity.child_id.removeprefix("ch_"), worker.admitted.identity.attempt
+        return len(await world.witness.read(Tx.output, id, attempt, 0, 2**30))
+
+    first, kept = await world.running("job"), await world.running("kept")
+    for worker in *[first] * 5, kept:
+        accepted(await worker.write(bytes(CHUNK)))
+    await first.report("error")
+    await (second := await world.retry("job")).admit()
+    accepted(await second.write(b"Again"))
+    child = await world.child("job")
+    await child.delete()
+    assert 0 < await left(first) < 5 * CHUNK
+    with raises(Code.NOT_FOUND):
+        await world.parent.channel.send("output", name=child.info.ref, attempt=1)
+
+    await world.restart()
+    await world.tick()
+    assert [await left(worker) for worker in (first, second, kept)] == [0, 0, CHUNK]
+    assert await world.witness.read(retention.half_erased) == []
 
 
 async def test_a_deleted_childs_worker_is_turned_away_even_when_its_name_is_taken_again(world):
