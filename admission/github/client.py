@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from admission.github.login import Environment, Login, api_url, find_login, host_of
 from remote_child import __version__
-from remote_child.addresses import is_loopback
+from remote_child.http import client_for
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import HOUR, MINUTE, format_duration
 from remote_child.text import one_line
@@ -105,7 +105,7 @@ class _Complaint(Struct):
 
 
 def new_http(api: str) -> httpx.AsyncClient:
-    return httpx.AsyncClient(trust_env=not is_loopback(api))
+    return client_for(api, httpx.AsyncClient)
 
 
 @asynccontextmanager

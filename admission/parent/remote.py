@@ -13,7 +13,8 @@ from urllib.parse import quote
 import httpx
 
 from admission.parent.channel import ANSWER_SECONDS, CA, CREDENTIAL, URL, Answer, Channel, named_parent
-from remote_child.addresses import is_loopback, is_protected
+from remote_child.addresses import is_protected
+from remote_child.http import client_for
 from remote_child.protocol.errors import Code, RemoteChildError
 
 _FIRST_PATIENCE = 3  # until the service has answered once, the likeliest fault is a wrong address
@@ -33,8 +34,7 @@ class _RemoteChannel(Channel):
         name = named_parent(name)
         self._options: dict[str, Any] = {
             "base_url": self._url,
-            "verify": _trust(ca or os.environ.get(CA, "").strip(_PASTED)),
-            "trust_env": not is_loopback(self._url),
+            "trust": _trust(ca or os.environ.get(CA, "").strip(_PASTED)),
             "headers": {"Parent-Name": quote(os.fsencode(name))} if name else {},
             "timeout": httpx.Timeout(ANSWER_SECONDS, connect=10),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=16),  # each wait holds one
@@ -71,7 +71,7 @@ class BlockingRemoteChannel(_RemoteChannel):
 
     def __init__(self, name: str | None) -> None:
         super().__init__(name, None, None, None)
-        self._client = httpx.Client(**self._options)
+        self._client = client_for(self._url, httpx.Client, **self._options)
 
     async def _post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
         try:
@@ -103,7 +103,7 @@ async def remote_channel(
     name: str | None, url: str | None, credential: str | None, ca: str | Path | None
 ) -> AsyncIterator[Channel]:
     channel = _AsyncRemoteChannel(name, url, credential, ca)
-    async with httpx.AsyncClient(**channel._options) as channel.client:
+    async with client_for(channel._url, httpx.AsyncClient, **channel._options) as channel.client:
         yield channel
 
 
@@ -128,9 +128,9 @@ def _credential(text: str) -> str:
     return credential
 
 
-def _trust(ca: str | Path) -> ssl.SSLContext:
+def _trust(ca: str | Path) -> ssl.SSLContext | None:
     if not ca:
-        return httpx.create_ssl_context()
+        return None
     try:
         return ssl.create_default_context(cafile=Path(ca).expanduser())
     except OSError as error:

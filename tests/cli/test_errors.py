@@ -1,5 +1,11 @@
 import json
 
+import pytest
+
+from admission import RemoteChildError
+from admission.cli.common import connect
+from admission.github.client import new_http
+
 
 def test_a_script_that_asks_for_json_gets_the_code_as_json_and_no_result(laptop):
     for arguments, status, code in (
@@ -16,3 +22,21 @@ def test_a_script_that_asks_for_json_gets_the_code_as_json_and_no_result(laptop)
 def test_an_empty_parent_is_not_taken_for_the_default_one(laptop):
     for arguments in ("--parent", "", "parent", "close"), ("parent", "close", "--parent", " "):
         assert b"It is empty" in laptop.run(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ALL_PROXY", "socks://me:hunter22@127.0.0.1:1"),
+        ("NO_PROXY", "[::1]"),
+        ("SSL_CERT_FILE", "/missing.pem"),
+    ],
+)
+def test_a_setting_that_no_client_can_be_made_with_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("REMOTE_CHILD_URL", "https://parent.invalid")
+    monkeypatch.setenv("REMOTE_CHILD_CREDENTIAL", "rcc_" + "x" * 40)
+    for make in connect, lambda: new_http("https://github.invalid"):  # neither sends anything
+        with pytest.raises(RemoteChildError, match=name) as refusal:
+            make()
+        assert "hunter22" not in refusal.value.message
