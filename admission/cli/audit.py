@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from admission.cli.common import as_parent, json_option, say
+from admission.cli.common import as_parent, json_option
 from admission.cli.display import facts, local_time
 from admission.parent import Parent
 from remote_child.text import json_text, one_line
@@ -24,12 +24,13 @@ async def audit(parent: Parent, name: str | None, follow: bool, after: int, as_j
     array, before = as_json and not follow, "["
     async for event in parent.events(after, name=name, follow=follow):
         if as_json:
-            sys.stdout.buffer.write(f"{before if array else ''}{json_text(event, indent=0)}\n".encode())
-            before = ","
+            line, before = f"{before if array else ''}{json_text(event, indent=0)}", ","
         else:
             what = f"{event.name or '-'}  {event.kind}{f' {event.state}' if event.kind == 'ended' else ''}"
-            say(one_line(f"{local_time(event.at)}  {what}  by {event.by}  {facts(event.data)}").rstrip())
+            line = one_line(f"{local_time(event.at)}  {what}  by {event.by}  {facts(event.data)}").rstrip()
+        sys.stdout.buffer.write(f"{line}\n".encode())
         if follow:
             sys.stdout.flush()
     if array:
         sys.stdout.buffer.write(b"[]\n" if before == "[" else b"]\n")
+    sys.stdout.flush()

@@ -39,7 +39,7 @@ def until(moment: datetime) -> str:
 
 
 def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment.timestamp()))
 
 
 def facts(data: Mapping[str, object]) -> str:

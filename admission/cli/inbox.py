@@ -20,12 +20,12 @@ async def inbox(parent: Parent, as_json: bool) -> None:
     if as_json:
         print_json(items)
         return
-    for item in items:
-        say(_describe(item))
+    if not items:
+        note("The inbox is empty.")
+        return
+    say("\n".join(map(_describe, items)))
     if any(item.kind != "request" for item in items):
         note(f"Clear what you have read with `{typed('inbox ack ID')}`, or `inbox ack --all`.")
-    elif not items:
-        note("The inbox is empty.")
 
 
 @inbox.command()
