@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -123,11 +124,9 @@ def _with_operations(config: Config) -> Config:
     listeners = "listen", "control_listen", "metrics_listen"
     texts = {name: getattr(config, name) for name in (*listeners, "database", "tls_certificate", "tls_key")}
     given = {name: text.strip() for name, text in texts.items() if text is not None}
-    config = msgspec.structs.replace(config, **given, drain=config.drain and parse_duration(config.drain))
+    config = msgspec.structs.replace(config, **given, drain=_drain(config.drain))
     for name in given.keys() & listeners:
         host_and_port(given[name])
-    if not 0 <= float(config.drain) <= 30:
-        raise _mistake('drain is out of range. Choose a time up to "30s".')
     if config.database is not None and not config.database.startswith(("postgresql://", "postgres://")):
         raise _mistake('database should be like "postgresql://user@host/name". For SQLite, leave it out.')
     if config.tls_certificate or config.tls_key:
@@ -136,6 +135,13 @@ def _with_operations(config: Config) -> Config:
     elif config.control_listen and not is_loopback(f"//{config.control_listen}"):
         raise _mistake("control_listen would expose credentials. Set tls_certificate and tls_key.")
     return config
+
+
+def _drain(value: str | float) -> float:
+    with suppress(RemoteChildError):
+        if (seconds := parse_duration(value)) <= 30:
+            return seconds
+    raise _mistake(f'drain cannot be {value!r:.40}. Choose a time up to "30s".')
 
 
 def _with_targets(config: Config, tables: object) -> Config:

@@ -14,7 +14,8 @@ from remote_child.text import one_line
 @as_parent
 async def inbox(parent: Parent, as_json: bool) -> None:
     """Show unread messages, open requests and outcomes."""
-    if click.get_current_context().invoked_subcommand:
+    if subcommand := (context := click.get_current_context()).invoked_subcommand:
+        context.default_map = {subcommand: {"as_json": as_json}}
         return
     items = await parent.inbox.items()
     if as_json:
@@ -42,7 +43,7 @@ async def ack(parent: Parent, ids: tuple[str, ...], everything: bool, as_json: b
     if everything:
         done = await parent.inbox.clear(await parent.inbox.items())
     else:
-        done = [await parent.inbox.acknowledge(id.strip()) for id in ids]
+        done = [await parent.inbox.acknowledge(id) for id in ids]
     report(done, as_json, f"Acknowledged {len(done)}.")
 
 
@@ -52,7 +53,7 @@ async def ack(parent: Parent, ids: tuple[str, ...], everything: bool, as_json: b
 @as_parent
 async def redeliver(parent: Parent, id: str, as_json: bool) -> None:
     """Deliver a dead letter again."""
-    item = await parent.inbox.retry(id.strip())
+    item = await parent.inbox.retry(id)
     report(item, as_json, f"{item.id}: {item.status}")
 
 

@@ -20,7 +20,14 @@ class _WithCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:cut])
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption as error:
+            if any(each.startswith(error.option_name) and len(each.split()) > 1 for each in args[:cut]):
+                ctx.fail(
+                    "A task that begins with - reads as an option. Give it with --file, or pipe it to -."
+                )
+            raise
         ctx.params["command"] = args[cut + 1 :]
         return rest
 

@@ -13,6 +13,11 @@ _ONE_CALL = 500
 _RECHECK = 1.0  # an item whose claim ran out returns with no event to tell of it
 
 
+def item_id(copied: str) -> str:
+    """An id is often copied with the punctuation that it was printed in."""
+    return copied.strip(" \t\r\n:,.`")
+
+
 class Inbox:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -47,7 +52,7 @@ class Inbox:
         return await self._channel.call("release", views.InboxItem, id=item.id, claim=item.claim)
 
     async def acknowledge(self, item: views.InboxItem | str) -> views.InboxItem:
-        id, claim = (item, None) if isinstance(item, str) else (item.id, item.claim)
+        id, claim = (item_id(item), None) if isinstance(item, str) else (item.id, item.claim)
         return await self._channel.call("acknowledge", views.InboxItem, id=id, claim=claim)
 
     async def clear(self, items: Sequence[views.InboxItem]) -> list[views.InboxItem]:
@@ -60,4 +65,4 @@ class Inbox:
 
     async def retry(self, id: str) -> views.InboxItem:
         """Deliver a dead letter again."""
-        return await self._channel.call("redeliver", views.InboxItem, id=id)
+        return await self._channel.call("redeliver", views.InboxItem, id=item_id(id))

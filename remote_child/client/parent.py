@@ -11,7 +11,7 @@ from remote_child import views
 from remote_child.client import tasks
 from remote_child.client.channel import Channel
 from remote_child.client.child import Child
-from remote_child.client.inbox import Inbox
+from remote_child.client.inbox import Inbox, item_id
 from remote_child.client.tasks import Duration, TaskOptions, Workspace, describe_task, environment
 from remote_child.client.waiting import events, wait
 from remote_child.protocol.values import Blob
@@ -97,13 +97,13 @@ class Overseer:
         return events(self.channel, name, after, follow)
 
     async def approve(self, request_id: str) -> views.Request:
-        return await self.channel.call("approve", views.Request, id=request_id.strip())
+        return await self.channel.call("approve", views.Request, id=item_id(request_id))
 
     async def deny(self, request_id: str, reason: str = "") -> views.Request:
-        return await self.channel.call("deny", views.Request, id=request_id.strip(), text=reason)
+        return await self.channel.call("deny", views.Request, id=item_id(request_id), text=reason)
 
     async def answer(self, request_id: str, text: str) -> views.Request:
-        return await self.channel.call("answer", views.Request, id=request_id.strip(), text=text)
+        return await self.channel.call("answer", views.Request, id=item_id(request_id), text=text)
 
     async def delete(self, name: str) -> views.ChildInfo:
         """Delete a child. Deleting it again does nothing."""

@@ -62,7 +62,8 @@ async def apply(
     repository = await asyncio.to_thread(Repository.find, folder)
     if repository is None:
         raise RemoteChildError(
-            Code.INVALID, f"{folder} is not in a git repository. Apply the patch where you spawned the child."
+            Code.INVALID,
+            f"{Path.cwd() / folder} is not in a git repository. Apply the patch where you spawned the child.",
         )
     async with _fetched(child) as (file, attempt):
         info, patch = child.info, read(file)

@@ -40,3 +40,8 @@ def test_a_setting_that_no_client_can_be_made_with_is_named(monkeypatch, name, v
         with pytest.raises(RemoteChildError, match=name) as refusal:
             make()
         assert "hunter22" not in refusal.value.message
+
+
+def test_a_task_that_looks_like_an_option_is_told_the_other_ways_in(laptop):
+    assert b"Give it with --file" in laptop.run("spawn", "---\ntitle: Fix it", status=2).stderr
+    assert b"Did you mean" in laptop.run("spawn", "Fix it", "--nmae", "x", status=2).stderr

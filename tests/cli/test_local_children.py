@@ -58,7 +58,7 @@ def test_requests_wake_a_wait_and_are_settled_from_the_inbox(laptop):
     """
     spawn(laptop, "asks", script, "--allow", "execute:make test", "--deny", "execute:rm *")
     (permission,) = laptop.json("wait", "asks", status=3)["requests"]
-    assert laptop.json("inbox ack", "--all") == []
+    assert laptop.json("inbox", "ack", "--all") == []
     assert b"permission for execute:make deploy" in laptop.run("inbox").stdout
     assert b"asks permission" in laptop.run("answer", permission["id"], "yes", status=1).stderr
     laptop.run("approve", permission["id"])
@@ -143,7 +143,7 @@ def test_following_the_output_tells_of_a_request_on_standard_error(laptop):
     for number in "12":
         _, _, id, asked = follower.stderr.readline().decode().split()
         assert (asked, b"remote-child answer" in follower.stderr.readline()) == (f"Which{number}", True)
-        laptop.run("answer", id.rstrip(":"), number)
+        laptop.run("answer", id, number)
     assert (follower.stdout.read(), follower.wait()) == (b"1\n2\n", 0)
 
 

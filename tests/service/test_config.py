@@ -34,6 +34,7 @@ def test_a_config_as_people_save_it_means_the_same(saved):
         ('public_url = "https://a.example"\nrelay = "https://b.example"', "only one"),
         ('[issuers]\nkind = "github"', "two pairs of brackets"),
         ('[[issuers]]\nkind = "github"\nurl = "http://issuer.example"', "https"),
+        ('drain = ""', "drain cannot be ''"),
         ("listen = ", "not valid TOML"),
     ],
 )
