@@ -3,6 +3,7 @@
 import codecs
 import sys
 import threading
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import click
@@ -13,7 +14,7 @@ from admission.parent import Child, Parent
 from admission.parent.blocking_channel import run
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.units import format_size
-from remote_child.text import inert
+from remote_child.text import inert, one_line
 
 
 @click.command()
@@ -35,11 +36,17 @@ async def logs(parent: Parent, name: str, follow: bool, attempt: int | None, as_
         whole = b"".join([piece async for piece in pieces])
         print_json({"name": child.name, "size": len(whole), "text": whole.decode(errors="replace")})
     else:
-        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
-        async for piece in pieces:
-            sys.stdout.buffer.write(inert(decoder.decode(piece)).encode() if decoder else piece)
+        async for piece in _as_text(pieces) if sys.stdout.isatty() else pieces:
+            sys.stdout.buffer.write(piece)
             sys.stdout.buffer.flush()
     await _note_gaps(child, attempt)
+
+
+async def _as_text(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    async for piece in pieces:
+        yield inert(decoder.decode(piece)).encode()
+    yield decoder.decode(b"", final=True).encode()
 
 
 def _announce_requests(child: Child, cursor: int) -> None:
@@ -65,6 +72,6 @@ def _announce_requests(child: Child, cursor: int) -> None:
 async def _note_gaps(child: Child, number: int | None) -> None:
     info = await child.show()
     if not info.attempts:
-        note(f"{info.name} is {info.state}, and no job has been admitted. {info.evidence}")
+        note(f"{info.name} is {info.state}, and has no output. {one_line(info.evidence)}")
     elif missing := info.attempts[min(number or info.attempt, info.attempt) - 1].output.missing:
         note(f"The last {format_size(missing)} of this output has not arrived.")

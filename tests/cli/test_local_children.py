@@ -93,14 +93,14 @@ def test_a_childs_text_is_exact_in_a_pipe_and_inert_on_a_terminal(laptop):
     spawn(
         laptop,
         "e",
-        r"t=$(printf '\033]0;owned\007\302\233 2J'); printf '%s\377' $t; "
+        r"t=$(printf '\033]0;owned\007\302\233 2J'); printf '%s\303' $t; "
         "remote-child-worker send $(echo $t | tr -d ' ')",
     )
     laptop.run("wait", "e")
-    assert laptop.run("logs", "e").stdout == b"\x1b]0;owned\x07\xc2\x9b\xff2J\xff"
+    assert laptop.run("logs", "e").stdout == b"\x1b]0;owned\x07\xc2\x9b\xc32J\xc3"
     for command in ("logs", "e"), ("inbox",), ("inbox", "--json"):
         shown = on_a_terminal(laptop, *command)
-        assert b"owned" in shown
+        assert (rb"2J\xc3" if "logs" in command else b"owned") in shown
         assert not any(active in shown for active in (b"\x1b]", b"\x07", b"\xc2\x9b"))
 
 
