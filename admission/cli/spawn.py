@@ -25,7 +25,7 @@ class _WithCommand(click.Command):
         except click.NoSuchOption as error:
             if any(each.startswith(error.option_name) and len(each.split()) > 1 for each in args[:cut]):
                 ctx.fail(
-                    "A task that begins with - reads as an option. Give it with --file, or pipe it to -."
+                    "A task that begins with - reads as an option. Give it with --file, or as input."
                 )
             raise
         ctx.params["command"] = args[cut + 1 :]
