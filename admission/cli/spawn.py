@@ -24,9 +24,7 @@ class _WithCommand(click.Command):
             rest = super().parse_args(ctx, args[:cut])
         except click.NoSuchOption as error:
             if any(each.startswith(error.option_name) and len(each.split()) > 1 for each in args[:cut]):
-                ctx.fail(
-                    "A task that begins with - reads as an option. Give it with --file, or as input."
-                )
+                ctx.fail("A task that begins with - reads as an option. Give it with --file, or as input.")
             raise
         ctx.params["command"] = args[cut + 1 :]
         return rest

@@ -13,7 +13,7 @@ from admission.page.board import SWEEP
 from admission.server.listeners import bind, serving, url_of
 from remote_child.git.patch import PATCH, Patch
 from remote_child.protocol import frames
-from remote_child.protocol.units import KIB
+from remote_child.protocol.units import DAY, KIB
 from tests.delegation.tree import Tree
 from tests.page.browser import chromium
 
@@ -325,6 +325,14 @@ async def test_a_child_that_stalls_shows_it_with_no_event(memory, keys, page):
     await expect(row(page, "idle")).to_contain_text("stalled")
     await expect(page.locator("#health")).to_contain_text("no output, message or checkpoint")
     assert await memory.parent.channel.call("cursor", int) == cursor
+
+
+async def test_a_child_that_has_outlived_its_audit_has_an_empty_timeline(memory, keys, page):
+    await (await memory.running("old")).report()
+    await memory.clock.advance(91 * DAY)
+    await memory.service.upkeep.forget()
+    await page.goto(f"{keys.link()}&tab=timeline")
+    await expect(page.get_by_role("tabpanel")).to_contain_text("older than the audit keeps")
 
 
 async def test_a_large_output_is_a_window_that_loses_no_line(memory, keys, page):

@@ -27,6 +27,7 @@ export function timeline(panel, signal) {
       events = [...events, ...found].slice(-KEPT);
       more = found.length === KEPT;
     }
+    if (!events.length) return fill(note, "Its events are older than the audit keeps.");
     for (let more = true; more; ) {
       const after = Math.max(lastMessage, events[0].cursor - 1);
       const found = await call("messages", { name: child.ref, after, limit: MESSAGES_A_CALL }, { signal });
