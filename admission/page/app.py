@@ -5,6 +5,7 @@ The credential travels in a header and never in a cookie, which every port of th
 
 import asyncio
 import re
+import socket
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -54,6 +55,8 @@ async def serving_page(parent: Parent, clock: Clock, port: int = 0) -> AsyncIter
         bind(f"127.0.0.1:{port}", "Choose another --port, or leave it out.") as listener,
         TemporaryDirectory(prefix="remote-child-ui-") as folder,
     ):
+        # asyncio leaves Nagle's algorithm on for this socket, which would hold each body back for 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         keys, board = Keys(url_of(listener), Path(folder), clock), Board(parent, name, clock)
         app = _App(keys, Calls(parent, board))
         async with serving(app, listener):
