@@ -115,7 +115,7 @@ def test_parents_see_only_their_own_and_a_child_is_never_the_default_parent(lapt
     assert laptop.run("inbox", "--parent", "a", "ack", "--all").stdout == b"Acknowledged 1.\n"
     laptop.run("--parent", "a", "parent", "replace")
     assert laptop.json("list", "--parent", "a") == []
-    assert [(child["parent"], child["name"]) for child in laptop.json("list", "--all")] == [("a", "mine")]
+    assert [child["name"] for child in laptop.json("list", "--all") if child["parent"] == "a"] == ["mine"]
     laptop.run("parent", "close")
     assert b"parent replace" in laptop.run("invite", "--proof", "--task", "x", status=1).stderr
 

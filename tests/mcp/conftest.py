@@ -23,7 +23,7 @@ async def direct(user):
     tools = []
 
     def make(**times):
-        tools.append(Tool(Project(user.work, "default", None, {}), **times))
+        tools.append(Tool(Project(user.work, user.env["REMOTE_CHILD_PARENT"], None, {}), **times))
         return Model(tools[-1].call)
 
     with patch.dict(os.environ, user.env, clear=True):

@@ -12,6 +12,9 @@ SCRIPTED = """
 [targets.local]
 kind = "local"
 run = ["sh", "-c", 'exec sh -e "$REMOTE_CHILD_TASK_FILE"']
+
+[limits]
+message_rate = 100
 """
 
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 
+from admission.testing import Fault
 from tests.laptop import BIN, eventually
 from tests.mcp.model import editor
 from tests.workspace.repos import edit, git
@@ -102,17 +103,18 @@ async def test_the_model_sees_nothing_of_the_login_the_service_or_the_runner(use
         assert "hidden-branch" in user.json("show", name)["evidence"]
         await model("inspect", name)
 
-        run.finish("failure")
-        await model.until(f"could not be launched. The user can see why with `remote-child .* show {name}`")
-        assert run.html_url in user.json("show", name)["detail"]
-        await model("inspect", name, "history")
-        await model("control", name, "retry")
-        eventually(lambda: len(github.runs) == 2)
-        given["invitation"] = github.runs[1].inputs["invitation"]
-        assert user.start(*worker, env=user.job_env(github.runs[1].job(), given), cwd=checkout).wait() == 0
+        assert user.start(*worker, env=user.job_env(run.job(), given), cwd=checkout).wait() == 0
         await model.until(f"{name}: completed")
         for view in "", "history", "log", "tree":
             await model("inspect", name, view)
+
+        github.fail("dispatch", Fault(403, f"See {run.html_url}"))
+        failed = await model.spawn("Fail to start")
+        await model.until(f"could not be launched. The user can see why with `remote-child .* show {failed}`")
+        assert run.html_url in user.json("show", failed)["detail"]
+        await model("inspect", failed, "history")
+        await model("control", failed, "retry")
+        eventually(lambda: len(github.runs) == 2)
 
         user.configure('[targets.ci]\nkind = "github"\nrepo = "octo-org/missing"')
         assert "remote-child doctor" in await model("chat", message="Another", fails=True)

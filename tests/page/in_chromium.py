@@ -24,20 +24,24 @@ SPELT = r"<img src=x onerror=alert(1)>\x1b[2J\u202egnp.exe\u200b</pre><script>al
 
 
 @pytest.fixture(scope="session")
-async def browser():
-    async with chromium() as started:
-        yield started
+async def profile():
+    async with chromium() as browser:
+        context = await browser.new_context()
+        await context.new_page()  # it keeps the window open, and a window is slow to make
+        yield context
 
 
 @pytest.fixture
-async def page(browser, keys):
-    """A page in a new profile. It must raise no error, break no policy and open no dialog."""
-    async with await browser.new_context() as context:
-        opened, faults = await context.new_page(), []
-        opened.on("pageerror", lambda error: faults.append(error.stack))
-        opened.on("dialog", lambda dialog: faults.append(dialog.message))
-        opened.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        yield opened
+async def page(profile, keys):
+    """A tab with nothing stored. It must raise no error, break no policy and open no dialog."""
+    opened, faults = await profile.new_page(), []
+    opened.on("pageerror", lambda error: faults.append(error.stack))
+    opened.on("dialog", lambda dialog: faults.append(dialog.message))
+    opened.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+    yield opened
+    for tab in profile.pages[1:]:
+        await tab.evaluate("localStorage.clear()")  # a later scenario may get the same port
+        await tab.close()
     assert faults == []
 
 

@@ -35,8 +35,8 @@ class Ui:
             f"{self.url}/api/{name}", json=body, headers=headers, timeout=60, verify=False
         ).json()
 
-    def names(self):
-        return [row["name"] for row in self.call("changes", {"after": 0}).get("rows", ())]
+    def names(self, after=0):
+        return [row["name"] for row in self.call("changes", {"after": after})["rows"]]
 
 
 def free_port():
@@ -52,12 +52,13 @@ def test_it_keeps_its_secrets_outlives_the_service_and_ends_cleanly(laptop, gith
     ui = Ui(laptop, env={"BROWSER": str(browser)})
     assert eventually(lambda: arguments.exists() and arguments.read_text()).strip() == ui.opener.as_uri()
     assert ui.names() == ["first"]
+    seen = ui.call("changes", {"after": 0})["sequence"]
 
     laptop.run("shutdown")
     assert "not running" in ui.call("show", {"name": "first"})["message"]
     assert Home(laptop.home).running() is None
     laptop.invite(github.job(), "second")
-    eventually(lambda: ui.names() == ["first", "second"])
+    assert ui.names(after=seen) == ["second"]
 
     ui.process.send_signal(signal.SIGINT)
     assert (ui.process.stdout.read(), ui.process.wait()) == ("", 0)

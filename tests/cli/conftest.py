@@ -1,0 +1,1 @@
+from tests.shared_service import github, laptop, shared_laptop  # noqa: F401
