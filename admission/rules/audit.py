@@ -12,8 +12,8 @@ BY_SERVICE = "service"
 BY_WORKER = "worker"
 
 
-def record(tx: Tx, about: Child | str, kind: str, by: str, /, **data: object) -> int:
-    """Add a row about a child, or about the parent of that name, and return its number."""
+def record(tx: Tx, about: Child | str, kind: str, by: str, /, **data: object) -> None:
+    """Add a row about a child, or about the parent of that name."""
     facts = {name: value for name, value in data.items() if value is not None}
     if isinstance(about, str):
         event = Event(at=tx.now, kind=kind, by=by, root=about, data=facts)
@@ -31,7 +31,7 @@ def record(tx: Tx, about: Child | str, kind: str, by: str, /, **data: object) ->
         )
         tx.topics.add(news_of(about.id))
     tx.topics.add(news_for(event.root))
-    return tx.add_event(event)
+    tx.add_event(event)
 
 
 def refuse(tx: Tx, child: Child, error: RemoteChildError, operation: str) -> Refusal:

@@ -1,4 +1,7 @@
-"""From child to parent: what goes into an inbox, and what becomes of an item that is not acknowledged."""
+"""From child to parent: what goes into an inbox, and what becomes of an item that is not acknowledged.
+
+An item takes its number, and so its place, from the audit row that tells of it. Record that row just before.
+"""
 
 from typing import Literal
 
@@ -19,23 +22,23 @@ def check_room(tx: Tx, child: Child) -> None:
         raise RemoteChildError(Code.INBOX_FULL, unread=child.unread)
 
 
-def post(tx: Tx, child: Child, id: str, number: int, kind: Literal["message", "request"], text: str) -> None:
-    """`number` is that of the audit row that tells of it, which gives the inbox its order."""
+def post(tx: Tx, child: Child, id: str, kind: Literal["message", "request"], text: str) -> None:
     child.unread += 1
-    tx.save(_letter(tx, child, id, number, kind, text))
+    tx.save(_letter(tx, child, id, kind, text))
 
 
-def post_outcome(tx: Tx, child: Child, number: int, text: str) -> None:
+def post_outcome(tx: Tx, child: Child, text: str) -> None:
     """An outcome takes no room, so it always fits."""
-    letter = _letter(tx, child, short_id("end_"), number, "outcome", text)
+    letter = _letter(tx, child, short_id("end_"), "outcome", text)
     letter.state = child.state
     tx.save(letter)
 
 
-def forward(tx: Tx, child: Child, letter: Letter, number: int, session: str) -> None:
-    """Make a request's letter new in another inbox, whatever became of it in the last."""
+def forward(tx: Tx, child: Child, letter: Letter, passer: Child) -> None:
+    """Make a request's letter new in the inbox of `passer`'s parent, whatever became of it in the last."""
     child.unread += not letter.unread_by
-    letter.unread_by, letter.number, letter.deliveries, letter.claim = session, number, 0, None
+    letter.unread_by, letter.number = passer.parent_session_id, tx.last_event_number(passer.id)
+    letter.deliveries, letter.claim = 0, None
     tx.save(letter)
 
 
@@ -65,12 +68,12 @@ def status(tx: Tx, letter: Letter) -> Literal["ready", "claimed", "waiting", "de
 
 
 def _letter(
-    tx: Tx, child: Child, id: str, number: int, kind: Literal["message", "request", "outcome"], text: str
+    tx: Tx, child: Child, id: str, kind: Literal["message", "request", "outcome"], text: str
 ) -> Letter:
     return Letter(
         id=id,
         child=child.id,
-        number=number,
+        number=tx.last_event_number(child.id),
         unread_by=child.parent_session_id,
         attempt=len(child.attempts),
         kind=kind,

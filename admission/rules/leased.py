@@ -200,8 +200,8 @@ def _message(tx: Tx, child: Child, message: frames.Message) -> None:
     check_text(message.text, tx.limits.message)
     inbox.check_room(tx, child)
     id = short_id("msg_")
-    number = audit.record(tx, child, "message", audit.BY_WORKER, item=id)
-    inbox.post(tx, child, id, number, "message", message.text)
+    audit.record(tx, child, "message", audit.BY_WORKER, item=id)
+    inbox.post(tx, child, id, "message", message.text)
 
 
 def _audit_false_identity(tx: Tx, child: Child, frame: Leased) -> None:

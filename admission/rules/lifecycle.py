@@ -35,8 +35,8 @@ def end(
         report = attempt.report
     commands.close_all(tx, child)
     requests.close_all(tx, child)
-    number = audit.record(tx, child, "ended", by, reason=reason, exit_code=report and report.exit_code)
-    inbox.post_outcome(tx, child, number, (report and report.summary) or detail or reason or "")
+    audit.record(tx, child, "ended", by, reason=reason, exit_code=report and report.exit_code)
+    inbox.post_outcome(tx, child, (report and report.summary) or detail or reason or "")
     tx.topics.add(orders_for(child.id))
     _stop_below(tx, child, "parent_ended")
 

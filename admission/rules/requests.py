@@ -46,8 +46,8 @@ def ask(tx: Tx, child: Child, attempt: Attempt, key: str, asked: frames.Request)
     )
     child.asking[request.id] = request.deadline
     _send_up(tx, child, request, child)
-    number = audit.record(tx, child, "request", audit.BY_WORKER, request=request.id, operation=operation)
-    inbox.post(tx, child, request.id, number, "request", request.subject)
+    audit.record(tx, child, "request", audit.BY_WORKER, request=request.id, operation=operation)
+    inbox.post(tx, child, request.id, "request", request.subject)
     expire(tx, child, tx.now)  # it may have waited out its deadline while the parent was away
     return None
 
@@ -69,8 +69,8 @@ def pass_up(tx: Tx, child: Child, request: Request, by: str, why: Literal["passe
     tx.save(holder)
     audit.record(tx, child, "passed_up", by, request=request.id, holder=holder.name, why=why)
     # Its next holder may see only its own children's events, and this is the one that wakes it.
-    number = audit.record(tx, holder, "relayed", by, request=request.id, asker=child.name)
-    inbox.forward(tx, child, tx.need(Letter, request.id), number, holder.parent_session_id)
+    audit.record(tx, holder, "relayed", by, request=request.id, asker=child.name)
+    inbox.forward(tx, child, tx.need(Letter, request.id), holder)
 
 
 def lapse(tx: Tx, child: Child, request: Request) -> None:

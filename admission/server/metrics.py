@@ -151,9 +151,9 @@ def _watched(tx: Tx, rule: Callable[[Tx], T]) -> tuple[T, list[Event]]:
     """Run a rule, and return also the audit rows that it added."""
     events, add_event = list[Event](), tx.add_event
 
-    def add(event: Event) -> int:
+    def add(event: Event) -> None:
         events.append(event)
-        return add_event(event)
+        add_event(event)
 
     tx.add_event = add  # type: ignore[method-assign]
     return rule(tx), events

@@ -74,9 +74,12 @@ class Tx:
         for (id,) in rows:
             self._loaded.pop((kind.table, id), None)
 
-    def add_event(self, event: Event) -> int:
-        sql = "INSERT INTO events (at, root, child, body) VALUES (?, ?, ?, ?) RETURNING number"
-        return int(self._execute(sql, (event.at, event.root, event.child, _encode(event))).fetchall()[0][0])
+    def add_event(self, event: Event) -> None:
+        sql = "INSERT INTO events (at, root, child, body) VALUES (?, ?, ?, ?)"
+        self._execute(sql, (event.at, event.root, event.child, _encode(event)))
+
+    def last_event_number(self, child: str) -> int:
+        return int(self._execute("SELECT max(number) FROM events WHERE child = ?", (child,)).fetchone()[0])
 
     def events(self, where: str, *values: object) -> list[Event]:
         rows = self._execute(f"SELECT number, body FROM events WHERE {where}", values).fetchall()

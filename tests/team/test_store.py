@@ -189,12 +189,12 @@ async def test_connections_that_go_silent_are_given_up_and_replaced(postgres, co
         await woken.wait()
 
 
-async def test_an_admission_takes_five_round_trips(postgres, tmp_path, monkeypatch):
+async def test_an_admission_takes_four_round_trips(postgres, tmp_path, monkeypatch):
     async with MemoryService(tmp_path, Config(database=postgres.url)) as memory:
         worker, trips, settle = await memory.invite(), [], Connection.settle
         monkeypatch.setattr(Connection, "settle", lambda connection: trips.append(settle(connection)))
         accepted(await worker.admit())
-    assert len(trips) == 5
+    assert len(trips) == 4
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,11 @@ class _Writing(Tx):
         super().__init__(execute, now, limits)
         self._scope = scope
 
-    def add_event(self, event: Event) -> int:
+    def add_event(self, event: Event) -> None:
         # One cursor follows a parent's events and the service's, so those must commit in their order.
         if self._scope != EVERYONE and (event.root != self._scope or event.root == SERVICE):
             raise _BeyondScope
-        return super().add_event(event)
+        super().add_event(event)
 
 
 class PostgresStore:
