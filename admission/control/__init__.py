@@ -12,7 +12,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from admission.control import delegating, files, operating, starting, status, watching
+from admission.control import delegating, files, operating, starting, status, targets, watching
 from admission.control.context import Context, Json
 from admission.launch.dispatcher import Dispatcher
 from admission.rules import family, mail, orders, parents, queries
@@ -50,7 +50,7 @@ PROCEDURES = _named(
     *operating.CALLS,
     *(watching.wait, watching.news, watching.output, watching.receipt),
     *(files.offer, files.put, files.keep, files.get),
-    *(status.status, status.limits),
+    *(status.status, status.limits, targets.targets),
 )
 
 

@@ -9,20 +9,18 @@ from msgspec.structs import asdict, replace
 
 from admission.control import inheriting
 from admission.control.context import Context
-from admission.github import WORKFLOW
 from admission.github.login import variable
 from admission.github.remotes import find_repo, parse_repo
 from admission.rules import credentials, placing
-from admission.rules.describe import when
 from admission.rules.family import Caller
 from admission.rules.inviting import Task
 from admission.store import Tx
 from admission.store.placement import Launch
 from admission.store.records import Child
-from admission.targets import GITHUB, PARALLEL, Target, Targets
+from admission.targets import PARALLEL, Target, Targets
 from admission.verifiers.issuers import typed
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.views import Destination, TargetInfo, Wish
+from remote_child.views import Destination, Wish
 
 Environment = tuple[bytes, ...]  # the caller's, as NAME=value
 
@@ -46,10 +44,6 @@ async def destination(context: Context, *, wish: Wish, environment: Environment 
         lease=config.limits.lease,
         parks=bool(config.relay),
     )
-
-
-async def targets(context: Context) -> list[TargetInfo]:
-    return await context.read(_describe, context.dispatcher.targets, await context.dispatcher.reach.problem())
 
 
 async def checked(
@@ -220,39 +214,3 @@ async def _problem(
 def _repo(target: Target, launch: Launch) -> str | None:
     repo = launch.repo_on(target)
     return repo and parse_repo(repo, launch.site).name
-
-
-def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:
-    described, allowed = [], granted(caller, targets)
-    theirs = credentials.targets_of(tx, caller.parent, targets)
-    automatic = [targets.default] if targets.default else list(targets.configured) or [GITHUB]
-    for name, target in targets.named.items():
-        if not (placing.allows(allowed, name) and placing.allows(theirs, name)):
-            continue
-        load, failing = placing.load(tx, name), placing.trouble(tx, name)
-        unreachable = cut_off if target.kind != "local" else None
-        full = target.capacity is not None and load >= target.capacity
-        resting_until = when(failing.until) if failing and failing.resting(tx.now) else None
-        described.append(
-            TargetInfo(
-                name=name,
-                kind=target.kind,
-                runs=_runs(target),
-                labels=target.labels,
-                zone=target.zone,
-                automatic=name in automatic,
-                capacity=target.capacity,
-                load=load,
-                health="cut_off" if unreachable else "failing" if failing else "full" if full else "ready",
-                problem=unreachable or (failing.problem if failing else None),
-                resting_until=resting_until,
-            )
-        )
-    return described
-
-
-def _runs(target: Target) -> str:
-    if target.kind == "github":
-        return f"{target.workflow or WORKFLOW} in {target.repo or 'the repository of the clone'}"
-    # The program alone: its arguments are the operator's business.
-    return (target.launch or target.run or ("the command after --",))[0]

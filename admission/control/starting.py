@@ -126,7 +126,7 @@ async def follow_up(
     return await context.write_once(_follow_up, name, text, deadline, launch)
 
 
-CALLS = (invite, spawn, retry, follow_up, destinations.destination, destinations.targets)
+CALLS = (invite, spawn, retry, follow_up, destinations.destination)
 
 
 async def _next_launch(

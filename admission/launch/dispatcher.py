@@ -5,7 +5,6 @@ It keeps nothing that matters in memory. Any number of them can share a store, a
 
 import asyncio
 import logging
-import socket
 from collections import defaultdict
 from collections.abc import Coroutine
 from functools import cached_property
@@ -74,7 +73,7 @@ class Dispatcher:
 
     @property
     def node(self) -> str:
-        return f"{socket.gethostname()} {self._service.route.local}"
+        return self._service.route.node
 
     async def run(self) -> None:
         try:

@@ -40,12 +40,8 @@ class Processes:
     def __init__(
         self, service: Service, shells: Shells, background: Callable[[Coroutine[None, None, None]], object]
     ) -> None:
-        self._service, self._store, self._shells, self._background = (
-            service,
-            service.store,
-            shells,
-            background,
-        )
+        self._service, self._store = service, service.store
+        self._shells, self._background = shells, background
 
     def plan(self, target: Target, launch: Launch) -> Plan:
         if target.kind == "local" and self._shells.lost(launch.shell):

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from admission import daemon
 from admission.home import HOME, Home
 from admission.rules import audit, family, lifecycle
-from admission.rules.rotation import BY_OPERATOR
 from admission.store import EVERYONE, SERVICE, Tx
 from admission.store.blobs import FileBlobs, sync
 from admission.store.opening import ARTIFACTS, STORE_FILE
@@ -62,13 +62,13 @@ def restore(folder: Path, home: Home) -> Copied:
         stopped = asyncio.run(_stop_everyone(draft / STORE_FILE))
         for leftover in home.path.glob(f"{STORE_FILE}-*"):
             leftover.unlink()  # another store's log would be replayed into this one
-        FileBlobs(home.path / ARTIFACTS)
+        blobs = FileBlobs(home.path / ARTIFACTS)
         files = (path for path in draft.rglob("*") if path.is_file())
         for file in sorted(files, key=lambda path: path.name == STORE_FILE):  # the store comes last
             if not (place := home.path / file.relative_to(draft)).exists():
                 file.rename(place)
-        sync(FileBlobs(home.path / ARTIFACTS).whole, home.path)
-    return Copied(folder=copied.folder, artifacts=copied.artifacts, missing=copied.missing, stopped=stopped)
+        sync(blobs.whole, home.path)
+    return replace(copied, stopped=stopped)
 
 
 def _check_has_store(folder: Path) -> None:
@@ -142,8 +142,8 @@ async def _stop_everyone(path: Path) -> int:
 def _stop_unfinished(tx: Tx) -> int:
     """They have moved on since the backup. An invitation must not admit twice, nor a task run again."""
     unfinished = tx.select(Child, family.UNFINISHED)
-    audit.record(tx, SERVICE, "restored", BY_OPERATOR, stopped=len(unfinished))
+    audit.record(tx, SERVICE, "restored", audit.BY_OPERATOR, stopped=len(unfinished))
     for child in unfinished:
-        lifecycle.stop(tx, child, BY_OPERATOR, "restored")
+        lifecycle.stop(tx, child, audit.BY_OPERATOR, "restored")
         lifecycle.save(tx, child)
     return len(unfinished)

@@ -8,6 +8,7 @@ from remote_child.protocol.errors import LIMITS, Code, RemoteChildError
 from remote_child.protocol.replies import Refusal
 from remote_child.protocol.units import HOUR
 
+BY_OPERATOR = "operator"
 BY_SERVICE = "service"
 BY_WORKER = "worker"
 

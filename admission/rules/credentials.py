@@ -6,7 +6,6 @@ import secrets
 from admission.rules import audit, family
 from admission.rules.ids import short_id
 from admission.rules.inviting import hashed
-from admission.rules.rotation import BY_OPERATOR
 from admission.store import Tx
 from admission.store.records import Parent, Record
 from admission.targets import Targets
@@ -52,7 +51,7 @@ def create(tx: Tx, text: str, parent: str, targets: tuple[str, ...], may_invite:
     )
     tx.save(credential)
     facts = {"credential": credential.id, "targets": list(targets), "may_invite": may_invite}
-    audit.record(tx, parent, "credential_created", BY_OPERATOR, **facts)
+    audit.record(tx, parent, "credential_created", audit.BY_OPERATOR, **facts)
     return credential
 
 
@@ -84,7 +83,9 @@ def revoke(tx: Tx, name: str) -> list[Credential]:
         if credential.revoked_at is None:
             credential.revoked_at = tx.now
             tx.save(credential)
-            audit.record(tx, credential.parent, "credential_revoked", BY_OPERATOR, credential=credential.id)
+            audit.record(
+                tx, credential.parent, "credential_revoked", audit.BY_OPERATOR, credential=credential.id
+            )
     return named
 
 

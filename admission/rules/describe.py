@@ -21,9 +21,8 @@ from admission.store.records import (
     Refused,
     Request,
 )
+from admission.targets import LOCAL
 from remote_child.protocol.values import Blob
-
-LOCAL = "local"
 
 
 @overload

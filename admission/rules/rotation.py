@@ -15,8 +15,6 @@ from remote_child.protocol.keys import KEY_SIZE, SigningKey, format_service_key
 KEYS = "keys"  # the record's id, and the topic that tells every node of a change
 NOTICED_WITHIN = 10  # seconds for which a node that missed the news may still invite with an old pair
 
-BY_OPERATOR = "operator"
-
 
 class Pair(Part, kw_only=True):
     """No two have the same sealing key, so the key id on a request also tells its service key."""
@@ -115,5 +113,5 @@ def _new_pair(tx: Tx, signing: bytes | None = None) -> Pair:
 
 def _save(tx: Tx, keys: Keys, kind: str, **facts: object) -> None:
     tx.save(keys)
-    audit.record(tx, SERVICE, kind, BY_OPERATOR, **facts)
+    audit.record(tx, SERVICE, kind, audit.BY_OPERATOR, **facts)
     tx.topics.add(KEYS)

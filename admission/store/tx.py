@@ -109,10 +109,7 @@ class Tx:
             self._execute(
                 "DELETE FROM output WHERE child = ? AND attempt = ? AND ends_at <= ?", (child, attempt, last)
             )
-        return (
-            self._execute("SELECT ends_at FROM output WHERE child = ? LIMIT 1", (child,)).fetchone()
-            is not None
-        )
+        return bool(self._execute("SELECT ends_at FROM output WHERE child = ? LIMIT 1", (child,)).fetchall())
 
     def _load(self, kind: type[R], body: bytes) -> R:
         record = _decoder(kind)(body)

@@ -1,0 +1,51 @@
+"""The targets that a caller may use, and how each is doing."""
+
+from admission.control.context import Context
+from admission.control.destinations import granted
+from admission.github import WORKFLOW
+from admission.rules import credentials, placing
+from admission.rules.describe import when
+from admission.rules.family import Caller
+from admission.store import Tx
+from admission.targets import GITHUB, Target, Targets
+from remote_child.views import TargetInfo
+
+
+async def targets(context: Context) -> list[TargetInfo]:
+    return await context.read(_describe, context.dispatcher.targets, await context.dispatcher.reach.problem())
+
+
+def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:
+    described, allowed = [], granted(caller, targets)
+    theirs = credentials.targets_of(tx, caller.parent, targets)
+    automatic = [targets.default] if targets.default else list(targets.configured) or [GITHUB]
+    for name, target in targets.named.items():
+        if not (placing.allows(allowed, name) and placing.allows(theirs, name)):
+            continue
+        load, failing = placing.load(tx, name), placing.trouble(tx, name)
+        unreachable = cut_off if target.kind != "local" else None
+        full = target.capacity is not None and load >= target.capacity
+        resting_until = when(failing.until) if failing and failing.resting(tx.now) else None
+        described.append(
+            TargetInfo(
+                name=name,
+                kind=target.kind,
+                runs=_runs(target),
+                labels=target.labels,
+                zone=target.zone,
+                automatic=name in automatic,
+                capacity=target.capacity,
+                load=load,
+                health="cut_off" if unreachable else "failing" if failing else "full" if full else "ready",
+                problem=unreachable or (failing.problem if failing else None),
+                resting_until=resting_until,
+            )
+        )
+    return described
+
+
+def _runs(target: Target) -> str:
+    if target.kind == "github":
+        return f"{target.workflow or WORKFLOW} in {target.repo or 'the repository of the clone'}"
+    # The program alone: its arguments are the operator's business.
+    return (target.launch or target.run or ("the command after --",))[0]
