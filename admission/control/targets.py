@@ -3,7 +3,7 @@
 from admission.control.context import Context
 from admission.control.destinations import granted
 from admission.github import WORKFLOW
-from admission.rules import credentials, placing
+from admission.rules import credentials, family, placing
 from admission.rules.describe import when
 from admission.rules.family import Caller
 from admission.store import Tx
@@ -16,7 +16,7 @@ async def targets(context: Context) -> list[TargetInfo]:
 
 
 def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> list[TargetInfo]:
-    described, allowed = [], granted(caller, targets)
+    described, allowed, session = [], granted(caller, targets), family.session_of(tx, caller)
     theirs = credentials.targets_of(tx, caller.parent, targets)
     automatic = [targets.default] if targets.default else list(targets.configured) or [GITHUB]
     for name, target in targets.named.items():
@@ -37,7 +37,7 @@ def _describe(tx: Tx, caller: Caller, targets: Targets, cut_off: str | None) -> 
                 capacity=target.capacity,
                 load=load,
                 health="cut_off" if unreachable else "failing" if failing else "full" if full else "ready",
-                problem=unreachable or (failing.problem if failing else None),
+                problem=unreachable or (failing.told_to(session, allowed) if failing else None),
                 resting_until=resting_until,
             )
         )

@@ -235,7 +235,9 @@ def _identify(tx: Tx, child: Child, placement: Placement, run: WorkflowRun) -> N
 def _fail(tx: Tx, child: Child, target: str | None, launched_at: float, failure: Failure) -> None:
     launch, detail = child.launch or Launch(), failure.detail
     if target and not failure.blameless:
-        placing.blame(tx, target, detail, launched_at=launched_at, passing=failure.passing, wait=failure.wait)
+        placing.blame(
+            tx, target, child, detail, launched_at=launched_at, passing=failure.passing, wait=failure.wait
+        )
     child.launch = launch = replace(launch, failures=launch.failures + (not failure.wait))
     if not failure.passing or launch.failures >= TRIES:
         tries = f"{launch.failures} launches failed. The last: " if launch.failures > 1 else ""

@@ -22,9 +22,14 @@ class Trouble(Record, kw_only=True):
     table = "singletons"
 
     problem: str = ""
+    session: str = ""  # of the parent whose task it was
     failures: int = 0  # in a row, of the sort that may pass
     since: float = 0
     until: float = 0
+
+    def told_to(self, session: str, granted: tuple[str, ...] | None) -> str:
+        """A problem can tell of its task. Only that task's parent and the service's own user may read it."""
+        return self.problem if granted is None or session == self.session else "Its last launch failed."
 
     def resting(self, now: float) -> bool:
         return self.since <= now < self.until
@@ -102,7 +107,8 @@ def choose(tx: Tx, child: Child, fit: dict[str, Target], barred: dict[str, str])
         if name in barred:
             passed_over.append(f"{name} {barred[name]}")
         elif failing and failing.resting(tx.now):
-            passed_over.append(f"{name} is failing ({failing.problem.rstrip('.')})")
+            problem = failing.told_to(child.parent_session_id, launch.granted)
+            passed_over.append(f"{name} is failing ({problem.rstrip('.')})")
         elif free <= 0:
             passed_over.append(f"{name} is full")
         else:
@@ -129,10 +135,12 @@ def trouble(tx: Tx, target: str) -> Trouble | None:
     return tx.get(Trouble, f"target:{target}")
 
 
-def blame(tx: Tx, target: str, problem: str, *, launched_at: float, passing: bool, wait: float) -> None:
+def blame(
+    tx: Tx, target: str, child: Child, problem: str, *, launched_at: float, passing: bool, wait: float
+) -> None:
     """Note a failure, and rest the target if it may pass. Launches that failed together count as one."""
     failing = trouble(tx, target) or Trouble(id=f"target:{target}")
-    failing.problem = problem
+    failing.problem, failing.session = problem, child.parent_session_id
     if wait:
         failing.rest(tx.now, wait)
     elif passing and (launched_at >= failing.since or not failing.resting(tx.now)):

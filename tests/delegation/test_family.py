@@ -3,6 +3,7 @@
 import pytest
 
 from admission.control import PROCEDURES, READS, WRITES, delegating
+from admission.testing import Fault
 from remote_child.protocol import frames
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
@@ -175,3 +176,18 @@ async def test_a_list_too_long_for_one_frame_comes_in_pages(tree, monkeypatch):
     assert [child.name for child in await lead.children()] == names
     with raises(Code.TOO_LARGE):
         await lead.wait(names, timeout=0)
+
+
+async def test_why_a_launch_failed_is_told_only_to_its_own_parent_and_the_services_user(tree):
+    one, other = [await tree.grow(tree.parent, name, depth=1) for name in ("one", "other")]
+    tree.github.fail("dispatch", Fault(500, "No room for the merger"))
+    await tree.queue(one, "first")
+    await tree.clock.settle()
+    for number, (parent, told) in enumerate(
+        [(one, True), (tree.parent, True), (other, False), (tree.guest("eu"), False)]
+    ):
+        held = await tree.queue(parent, f"held-{number}", parallel=5)
+        await tree.clock.settle()
+        target, evidence = (await parent.targets())[0], (await held.show()).evidence
+        assert target.health == "failing" and "eu is failing" in evidence
+        assert ["merger" in text for text in (target.problem, evidence)] == [told, told]
