@@ -13,23 +13,21 @@ from remote_child.protocol.units import format_size
 @click.command()
 @click.argument("name")
 @click.argument("artifact")
-@click.option(
-    "--output", "-o", type=click.Path(path_type=Path), help="Where to save it. [default: ./ARTIFACT]"
-)
+@click.option("--output", "-o", type=click.Path(), help="Where to save it. [default: ./ARTIFACT]")
 @click.option("--force", is_flag=True, help="Replace a file that is already there.")
 @json_option
 @as_parent_with_loop
 async def fetch(
-    parent: Parent, name: str, artifact: str, output: Path | None, force: bool, as_json: bool
+    parent: Parent, name: str, artifact: str, output: str | None, force: bool, as_json: bool
 ) -> None:
     """Save a child's named artifact or checkpoint."""
-    path = _destination(output or Path(), Path(artifact).name, force)
+    path = _destination(output or ".", Path(artifact).name, force)
     file = await (await parent.child(name)).fetch(artifact, path)
     report(file, as_json, f"Saved {path} ({format_size(file.size)}, from attempt {file.attempt}).")
 
 
-def _destination(output: Path, name: str, force: bool) -> Path:
-    path = output / name if output.is_dir() else output
+def _destination(output: str, name: str, force: bool) -> Path:
+    path = Path(output, name) if output.endswith("/") or Path(output).is_dir() else Path(output)
     if not path.parent.is_dir():
         raise RemoteChildError(Code.INVALID, f"There is no folder {path.parent}. Make it, or choose another.")
     if path.exists() and not (force and path.is_file()):

@@ -87,6 +87,7 @@ def test_a_follow_up_continues_a_completed_child_from_its_checkpoint(laptop):
     laptop.run("fetch", "c", "checkpoint", "-o", "n")
     assert (laptop.work / "n").read_text() == "x\nx\n"
     assert b"exists" in laptop.run("fetch", "c", "checkpoint", "-o", "n", status=1).stderr
+    assert b"no folder new" in laptop.run("fetch", "c", "checkpoint", "-o", "new/", status=1).stderr
 
 
 def test_a_childs_text_is_exact_in_a_pipe_and_inert_on_a_terminal(laptop):
