@@ -11,34 +11,17 @@ import click
 import platformdirs
 
 from remote_child import __version__
+from remote_child.listening import BACKLOG, bind
 from remote_child.open_files import allow_many_connections
+from remote_child.options import size_from
 from remote_child.protocol.channel import LARGEST_MESSAGE, TOKEN_VARIABLE, authorization
-from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.units import MIB, format_size, parse_size
+from remote_child.protocol.errors import RemoteChildError
+from remote_child.protocol.units import MIB, format_size
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-_BACKLOG = 4096
 _IDLE_SECONDS = 130  # longer than a proxy keeps an idle connection, so that the proxy closes first
-
-
-class _Size(click.ParamType[int]):
-    name = "size"
-
-    def __init__(self, least: int) -> None:
-        self._least = least
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            size = parse_size(value)
-        except RemoteChildError as error:
-            self.fail(error.message, param, ctx)
-        if size < self._least:
-            self.fail(
-                f"{format_size(size)} is too little. Give {format_size(self._least)} or more.", param, ctx
-            )
-        return size
 
 
 def _default_data() -> Path:
@@ -55,9 +38,9 @@ def _default_data() -> Path:
     show_default="the platform's state folder",
     help="Where parked results are kept.",
 )
-@click.option("--quota", type=_Size(MIB), default="10GiB", help="Parked bytes in all.")
-@click.option("--lease-quota", type=_Size(MIB), default="1.5GiB", help="Parked bytes for one attempt.")
-@click.option("--memory", type=_Size(8 * MIB), default="512MiB", help="For requests in flight.")
+@click.option("--quota", type=size_from(MIB), default="10GiB", help="Parked bytes in all.")
+@click.option("--lease-quota", type=size_from(MIB), default="1.5GiB", help="Parked bytes for one attempt.")
+@click.option("--memory", type=size_from(8 * MIB), default="512MiB", help="For requests in flight.")
 @click.option("--rate", type=click.IntRange(1), default=5000, help="Requests a second from one address.")
 @click.option(
     "--proxy",
@@ -95,22 +78,9 @@ def main(
                     click.echo(f"{channel}  attempts waiting: {attempts} ({format_size(size)})")
             else:
                 relay = Relay(lot, authorization(os.environ.get(TOKEN_VARIABLE)), memory=memory, rate=rate)
-                _serve(relay.app, _bind(listen), proxy)
+                _serve(relay.app, bind(listen, "Choose another address with --listen."), proxy)
     except RemoteChildError as error:
         raise click.ClickException(error.message) from None
-
-
-def _bind(listen: str) -> socket.socket:
-    host, _, port = listen.strip().rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
-        raise RemoteChildError(Code.INVALID, f"--listen is {listen!r:.80}. Write it like 127.0.0.1:8741.")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=_BACKLOG)
-    except (OSError, TypeError) as error:
-        raise RemoteChildError(
-            Code.INVALID, f"Cannot listen on {listen!r:.80}: {error}. Choose another address with --listen."
-        ) from None
 
 
 def _serve(app: "ASGIApp", listener: socket.socket, proxy: str) -> None:
@@ -126,7 +96,7 @@ def _serve(app: "ASGIApp", listener: socket.socket, proxy: str) -> None:
         access_log=False,
         server_header=False,
         forwarded_allow_ips=proxy,
-        backlog=_BACKLOG,
+        backlog=BACKLOG,
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=3,
         ws_max_size=LARGEST_MESSAGE,

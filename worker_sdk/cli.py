@@ -9,11 +9,12 @@ from typing import IO, NoReturn
 import click
 
 from remote_child import __version__
+from remote_child.options import DURATION
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.text import one_line
 from worker_sdk.wrapper import statuses, subcommands
 from worker_sdk.wrapper.delegating import DELEGATING
-from worker_sdk.wrapper.subcommands import SUBCOMMANDS, Duration
+from worker_sdk.wrapper.subcommands import SUBCOMMANDS
 
 PROGRAM = "remote-child-worker"
 _LONGEST_FILE = 64 * 1024
@@ -47,7 +48,7 @@ _EPILOG = "\n\n".join(
     "--trust", multiple=True, metavar="KEY", help="A service key to accept. Default: REMOTE_CHILD_TRUST."
 )
 @click.option(
-    "--give-up", type=Duration(), default="15m", show_default=True, help="How long to try for admission."
+    "--give-up", type=DURATION, default="15m", show_default=True, help="How long to try for admission."
 )
 @click.option("--echo", is_flag=True, help="Also copy COMMAND's output to standard output.")
 @click.option(

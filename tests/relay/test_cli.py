@@ -19,9 +19,7 @@ def refusal(data, *options, token=TOKEN):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        (["--listen", "8741"], "Write it like 127.0.0.1:8741"),
-        (["--listen", "http://127.0.0.1:8741"], "Write it like 127.0.0.1:8741"),
-        (["--listen", "127.0.0.1:70000"], "Write it like 127.0.0.1:8741"),
+        (["--listen", "8741"], "is not HOST:PORT"),
         (["--quota", "lots"], "is not a size"),
         (["--memory", "1KiB"], "Give 8 MiB or more"),
         (["--forget", "rcs_nobody"], "No such service"),

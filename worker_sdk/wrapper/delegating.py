@@ -10,8 +10,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from remote_child.options import DURATION
 from remote_child.text import exact, inert, json_text, one_line
-from worker_sdk.wrapper.subcommands import NO, Duration, call, text_of
+from worker_sdk.wrapper.subcommands import NO, call, text_of
 
 if TYPE_CHECKING:
     from remote_child import views
@@ -65,7 +66,7 @@ def _question(request: "views.Request") -> str:
 @click.option("--zone", help="Use a target in this trust zone.")
 @click.option("--allow", metavar="PATTERN", multiple=True, help="[default: all of this child's own]")
 @click.option("--deny", metavar="PATTERN", multiple=True, help="Deny these too.")
-@click.option("--time-limit", type=Duration(), help="Stop an attempt that has run this long.")
+@click.option("--time-limit", type=DURATION, help="Stop an attempt that has run this long.")
 @click.option("--max-cost", "max_cost_usd", type=click.FloatRange(0), metavar="USD", help="Its share.")
 @click.option("--depth", type=click.IntRange(0), help="Let it have this many levels of children.")
 @click.option("--max-children", type=click.IntRange(1), help="How many of this child's it may begin.")
@@ -122,7 +123,7 @@ async def logs(parent: "Overseer", name: str, follow: bool) -> None:
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--any", "first", is_flag=True, help="Return when one has ended.")
-@click.option("--timeout", type=Duration(), help="Give up after this long.")
+@click.option("--timeout", type=DURATION, help="Give up after this long.")
 @_json
 @_as_parent
 async def wait(

@@ -11,23 +11,13 @@ from typing import Any
 
 import click
 
+from remote_child.options import DURATION
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.units import parse_duration
 
 SOCKET_VARIABLE = "REMOTE_CHILD_SOCKET"
 UNANSWERED = "unanswered"
 NO, FAILED, TIMED_OUT = 1, 2, 3
 _LONGEST_TEXT = 4 * 32_768  # bytes: the largest message limit, in the widest characters
-
-
-class Duration(click.ParamType[float]):
-    name = "duration"
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        try:
-            return parse_duration(value)
-        except RemoteChildError as error:
-            self.fail(error.message, param, ctx)
 
 
 @contextmanager
@@ -68,9 +58,7 @@ def text_of(words: tuple[str, ...]) -> str:
     return data.decode("utf-8-sig", errors="replace").rstrip("\r\n")
 
 
-_timeout = click.option(
-    "--timeout", type=Duration(), help="How long the parent has. Default: its own setting."
-)
+_timeout = click.option("--timeout", type=DURATION, help="How long the parent has. Default: its own setting.")
 _name = click.option("--name", default="checkpoint", show_default=True, help="Which checkpoint.")
 _file = click.argument(
     "file", type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -108,7 +96,7 @@ def permit(operation: tuple[str, ...], timeout: float | None) -> None:
 
 @click.command()
 @click.option("--follow-ups", is_flag=True, help="Read follow-ups instead of steers.")
-@click.option("--wait", type=Duration(), default=0, help="Wait this long for the first one.")
+@click.option("--wait", type=DURATION, default=0, help="Wait this long for the first one.")
 @click.option("--json", "as_json", is_flag=True, help="Print one array of strings.")
 def steering(follow_ups: bool, wait: float, as_json: bool) -> None:
     """Print the unread steers, which marks them applied. Prints nothing if there are none."""
