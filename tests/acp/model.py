@@ -18,6 +18,10 @@ class Tool:
     input: dict | str
 
 
+class BrokenOff(str):
+    """Text after which Google's stream ends with no finish reason."""
+
+
 class Model(ThreadingUnixStreamServer):
     """Each request that offers tools lands in `heard`, and waits for the next of `replies`."""
 
@@ -110,8 +114,9 @@ def _completions(reply):
 def _contents(reply):
     is_tool = isinstance(reply, Tool)
     part = {"functionCall": {"name": reply.name, "args": reply.input}} if is_tool else {"text": reply}
+    end = {} if isinstance(reply, BrokenOff) else {"finishReason": "STOP"}
     yield {
-        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+        "candidates": [{"content": {"role": "model", "parts": [part]}, **end}],
         "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 100, "totalTokenCount": 1100},
     }
 

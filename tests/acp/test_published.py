@@ -14,13 +14,14 @@ from pathlib import Path
 import pytest
 
 from admission.agents import AGENTS
-from tests.acp.model import Model, Tool
+from tests.acp.model import BrokenOff, Model, Tool
 from tests.acp.published import PUBLISHED
 from tests.laptop import eventually
 from tests.worker.desk import running
 
 KEY = "sk-a-key-for-the-mock"
 PORT = 8750
+TRIED = os.environ.get("TEST_AGENTS", "claude").split(",")
 UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 
 
@@ -67,7 +68,7 @@ class Scene:
         return {path.name: path.read_text() for path in self.laptop.work.glob("*.txt")}
 
 
-@pytest.fixture(params=os.environ.get("TEST_AGENTS", "claude").split(","))
+@pytest.fixture(params=TRIED)
 def scene(request, laptop):
     preset = AGENTS[request.param]
     if not shutil.which(preset.run.split()[0]):
@@ -132,6 +133,16 @@ def test_a_request_that_the_provider_refuses_is_an_error(scene):
     scene.spawn()
     shown = scene.wait()
     assert (shown["state"], "The model says no" in shown["summary"]) == ("error", True)
+
+
+@pytest.mark.skipif("gemini" not in TRIED, reason="TEST_AGENTS does not name gemini")
+@pytest.mark.parametrize("scene", ["gemini"], indirect=True)
+def test_gemini_is_asked_again_when_its_reply_breaks_off(scene):
+    replies = scene.tools.write("first.txt", "yes"), BrokenOff("I wro"), BrokenOff("I wrote"), "I wrote it"
+    scene.model.reply(*replies)
+    scene.spawn()
+    shown = scene.wait()
+    assert (shown["state"], shown["summary"]) == ("completed", "I wrote it"), scene.logs()
 
 
 def test_a_cost_cap_stops_a_long_turn_or_is_refused(scene):

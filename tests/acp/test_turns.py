@@ -81,6 +81,47 @@ async def test_a_turn_with_no_answer_gets_one_more_chance(spawn, agent, second, 
     assert (await ended(child)).state == state
 
 
+def finish_reply(gemini, text):
+    gemini.say(text)
+    gemini.update("usage_update", used=1, size=9)
+
+
+def retry_reply(gemini):
+    content = {"type": "text", "text": "Retrying"}
+    gemini.update("agent_thought_chunk", content=content, _meta={"retry": True})
+
+
+async def test_a_reply_of_geminis_that_breaks_off_is_no_answer(spawn, agent):
+    child = await spawn()
+    await agent.begin("gemini-cli")
+    agent.say("All tests")
+    retry_reply(agent)
+    agent.end("All tests pass, except")
+    assert "no answer" in await agent.prompted()
+    finish_reply(agent, "I will look.")
+    agent.finish(agent.tool("read", "a.py"))
+    agent.end("It is")
+    info = await ended(child)
+    assert (info.state, info.reason) == ("error", "no_answer")
+
+
+async def test_words_that_gemini_takes_back_are_not_in_the_summary(spawn, agent):
+    child = await spawn()
+    await agent.begin("gemini-cli")
+    agent.say("Fix")
+    retry_reply(agent)
+    finish_reply(agent, "Fixed")
+    agent.reply(agent.prompt, stopReason="end_turn")
+    assert (await ended(child)).summary == "Fixed"
+
+
+async def test_a_gemini_that_never_marks_a_replys_end_is_believed(spawn, agent):
+    child = await spawn()
+    await agent.begin("gemini-cli")
+    agent.end("Fixed")
+    assert (await ended(child)).state == "completed"
+
+
 async def test_an_agent_that_exits_in_mid_turn_is_an_error(spawn, agent):
     child = await spawn()
     await agent.begin()

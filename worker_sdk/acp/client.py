@@ -114,6 +114,9 @@ class Client:
                 turn.last_words.append(text)
                 self._count_output(turn)
             case schema.AgentThoughtChunk():
+                if self.dialect.retracts(update.field_meta):
+                    self.transcript.end_line()
+                    turn.last_words.clear()
                 self._count_output(turn)
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 self._progress(turn, update)

@@ -31,6 +31,7 @@ class Dialect:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.failed = False  # the turn failed, whatever its stop reason says
+        self.broke_off = False  # the latest words are part of a reply that never came to its end
 
     @property
     def home(self) -> Path:
@@ -49,6 +50,10 @@ class Dialect:
 
     def observe(self, method: str, params: Json) -> None:
         """See a notification."""
+
+    def retracts(self, meta: object) -> bool:
+        """Whether a thought with this `_meta` says that the reply so far is void, and begins again."""
+        return False
 
     def heard(self, session: str) -> list[str]:
         """What the model has been given as the user's words since the last call."""
@@ -174,6 +179,18 @@ class Gemini(Dialect):
     name = "gemini"
     reports_cost = False
     reports_turn_tokens = True
+    _marks_ends = False  # not every release does, nor with every gateway
+
+    def observe(self, method: str, params: Json) -> None:
+        # A reply that breaks off still ends with `end_turn`. Only a whole one is followed by its usage.
+        kind = dig(params, "update", "sessionUpdate")
+        if kind == "agent_message_chunk":
+            self.broke_off = self._marks_ends
+        elif kind == "usage_update" or self.retracts(dig(params, "update", "_meta")):
+            self._marks_ends, self.broke_off = True, False
+
+    def retracts(self, meta: object) -> bool:
+        return dig(meta, "retry") is True
 
 
 class OpenCode(Dialect):

@@ -114,7 +114,7 @@ async def _work(
             raise Failure(
                 "no_answer", "The agent twice ended its turn with no answer. Its model may be failing."
             )
-        else:  # Gemini ends a turn like this when its model's reply is blocked or malformed
+        else:  # Gemini ends a turn like this when its model's reply is blocked, malformed or broken off
             text, nudged = "Your turn ended with no answer. Finish the work, then say what you did.", True
         instructions = await _steers(child)
 

@@ -55,6 +55,8 @@ class Turns:
             responses = [prompt.result() for prompt in self._prompts]
             if self._dialect.reports_turn_tokens:
                 self._client.meter.add_turn(responses[-1])
+            if self._dialect.broke_off:
+                turn.last_words.clear()
             reason = "error" if self._dialect.failed else str(dig(responses[-1], "stopReason"))
             self._settle(whole=reason == "end_turn" and bool(turn.answer))
             return reason, turn
