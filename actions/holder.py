@@ -40,7 +40,8 @@ def main(home: Path) -> None:
     with annotated(), handover.lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         holder = Holder(handover, tell=int(sys.argv[-1]))
-        supervisor = Supervisor(attempt.seek(Inputs.read(), stop_seconds=STOP_SECONDS), holder.drive)
+        gate = attempt.seek(Inputs.read(), stop_seconds=STOP_SECONDS)
+        supervisor = Supervisor(gate, holder.drive, with_workspace=False)
         status = asyncio.run(supervisor.run())
         if supervisor.child and (result := supervisor.result):
             handover.state.write_text(result.outcome)

@@ -11,7 +11,6 @@ from pathlib import Path
 from actions import attempt, runner
 from actions.failures import annotated
 from actions.inputs import Inputs
-from worker_sdk import workspace
 from worker_sdk.acp import acp_agent
 from worker_sdk.identity import TOKEN_VARIABLES
 from worker_sdk.wrapper.driver import Driver, plain_command
@@ -27,7 +26,7 @@ def main(home: Path) -> None:
         # The command is not told where the runner's files are, but they are easy to find.
         with runner.undoing_writes(set(RUNNER_FILES) - set(kept)), _echo(inputs.echo) as echo:
             gate = attempt.seek(inputs, echo=echo.write if echo else None)
-            supervisor = Supervisor(gate, _driver(inputs, home), workspace.prepare, kept)
+            supervisor = Supervisor(gate, _driver(inputs, home), kept)
             status = asyncio.run(supervisor.run())
         if supervisor.child and supervisor.result:
             attempt.publish_end(supervisor.child, home, supervisor.result)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Coroutine, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -92,6 +92,11 @@ class Child(ChildBase):
     workspace: "GitWorkspace | None" = None  # once one has been prepared
 
     @cached_property
+    def _saving(self) -> AsyncExitStack:
+        """What must be saved before the report, after which nothing can be sent."""
+        return AsyncExitStack()
+
+    @cached_property
     def as_parent(self) -> "AsParent":
         """The calls of a parent, on this child's own children. Without `brief.grant`, each is refused."""
         from worker_sdk.delegation import AsParent
@@ -174,6 +179,7 @@ class Child(ChildBase):
 
     async def finish(self, result: Result) -> Delivery:
         """Report the attempt's end, and say what became of the report. Nothing can be sent after it."""
+        await self._saving.aclose()
         return await self._call(self._session.finish(result))
 
     async def _call(self, work: Coroutine[Any, Any, T]) -> T:

@@ -80,7 +80,6 @@ def supervise(
     from worker_sdk.acp import acp_agent
     from worker_sdk.gate import admit
     from worker_sdk.identity import TOKEN_VARIABLES
-    from worker_sdk.workspace import prepare
     from worker_sdk.wrapper.driver import plain_command
     from worker_sdk.wrapper.echo import Echo
     from worker_sdk.wrapper.supervisor import Supervisor
@@ -100,7 +99,7 @@ def supervise(
             interrupt=False,
         )
         kept = [*keep_env, *(TOKEN_VARIABLES if keep_tokens else ())]
-        sys.exit(asyncio.run(Supervisor(gate, driver, prepare, keep_env=kept).run()))
+        sys.exit(asyncio.run(Supervisor(gate, driver, kept).run()))
     finally:
         if mirror:
             mirror.close(seconds=5)

@@ -48,7 +48,7 @@ class GitWorkspace:
                     self._child.note(f"The workspace is not being checkpointed: {error}")
             spent = time.monotonic() - began
 
-    async def save(self, result: object = None) -> None:
+    async def save(self) -> None:
         """Take the last checkpoint, once nothing is writing any more."""
         for group in (await self._checkpoint(final=True)).left_out:
             self._child.note(str(group))
@@ -176,9 +176,7 @@ async def workspace(child: Child) -> AsyncIterator[Path]:
         if prepared is None:
             yield Path.cwd()
             return
-        watching = asyncio.create_task(prepared.watch())
-        try:
+        async with child._saving as saving:
+            saving.push_async_callback(prepared.save)
+            saving.push_async_callback(cancel, asyncio.create_task(prepared.watch()))
             yield prepared.folder
-        finally:
-            await cancel(watching)
-            await prepared.save()

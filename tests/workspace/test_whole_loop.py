@@ -139,6 +139,8 @@ async def test_an_sdk_program_resumes_in_a_jobs_own_checkout(user, project, gith
         async def main():
             async with admit() as child, workspace(child) as folder:
                 (folder / f"attempt-{child.identity.attempt}").write_text("done")
+                if child.identity.attempt == 2:
+                    await child.complete("Inside the block")
 
         asyncio.run(main())
     """

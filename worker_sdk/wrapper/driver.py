@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from remote_child.protocol.units import MIB
 from worker_sdk.child import Child
@@ -74,23 +73,6 @@ On a stop it is cancelled. It may then take part of `job.child.seconds_to_stop` 
 supervisor goes on to end the process tree, save the workspace and report. A driver needs no COMMAND: one that
 waits for a call of its own on `job.side_channel` holds the child while other programs do the work.
 """
-
-
-class Workspace(Protocol):
-    """A folder made from the parent's inputs and the last attempt's checkpoints."""
-
-    @property
-    def folder(self) -> Path: ...
-
-    async def watch(self) -> None:
-        """Take checkpoints while the driver runs, until cancelled."""
-
-    async def save(self, result: Result) -> None:
-        """Called once, when the process tree is gone. Cancelled if a stop's deadline draws near."""
-
-
-PrepareWorkspace = Callable[[Child, Path], Awaitable[Workspace | None]]
-"""Given the child and a scratch folder, after the gate opens. None leaves the work in the current folder."""
 
 
 def plain_command(command: Sequence[str]) -> Driver:

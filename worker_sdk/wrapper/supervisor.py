@@ -18,8 +18,9 @@ from worker_sdk.child import Child
 from worker_sdk.ending import Result
 from worker_sdk.gate import Gate
 from worker_sdk.tasks import first
+from worker_sdk.workspace import GitWorkspace, prepare
 from worker_sdk.wrapper import statuses
-from worker_sdk.wrapper.driver import CannotRun, Driver, Job, PrepareWorkspace, Workspace, output_pipe
+from worker_sdk.wrapper.driver import CannotRun, Driver, Job, output_pipe
 from worker_sdk.wrapper.environment import path_with_subcommands, scrub
 from worker_sdk.wrapper.processes import ProcessTree
 from worker_sdk.wrapper.side_channel import SideChannel
@@ -40,10 +41,10 @@ class Supervisor:
 
     gate: Gate
     driver: Driver
-    prepare_workspace: PrepareWorkspace | None = None
     keep_env: Collection[str] = ()
+    with_workspace: bool = True  # False leaves that to the driver
     child: Child | None = None  # once the gate has opened
-    _workspace: Workspace | None = None
+    _workspace: GitWorkspace | None = None
     result: Result | None = None  # what was reported, once `run` has returned
     _status: int | None = None
     _signal: int | None = None
@@ -123,7 +124,7 @@ class Supervisor:
 
         try:
             job.task_file.write_bytes(job.child.task_bytes)
-            if self.prepare_workspace and (workspace := await self.prepare_workspace(job.child, job.scratch)):
+            if self.with_workspace and (workspace := await prepare(job.child, job.scratch)):
                 self._workspace, job.folder = workspace, workspace.folder
                 # Spawned from a git hook or alias, the work would inherit the way to the user's own index.
                 job.env = {name: value for name, value in job.env.items() if not REDIRECTING.fullmatch(name)}
@@ -148,7 +149,7 @@ class Supervisor:
             raise TimeoutError("the stop's deadline came first")
 
         try:
-            await first(self._workspace.save(result), overdue())
+            await first(self._workspace.save(), overdue())
         except (RemoteChildError, OSError) as error:
             return despite_lost_work(result, error, child)
         return result
