@@ -94,6 +94,19 @@ async def test_a_killed_wrapper_takes_its_command_along_and_ends_as_uncertain(me
         assert (await child.show()).state == "uncertain"
 
 
+async def test_a_wrapper_killed_while_it_waits_for_its_command_to_stop_takes_it_along(desk):
+    async def gone():
+        return not running(pid) and not list((desk.folder / "tmp").iterdir())
+
+    child = await desk.invite()
+    worker = await desk.shell("trap 'echo ignored' TERM; echo $$ ready; while :; do sleep 1; done")
+    pid = (await printed(child, "ready")).split()[0]
+    await child.stop()
+    await printed(child, "ignored")
+    worker.kill()
+    await until(gone)
+
+
 async def test_a_signal_ends_a_worker_whose_parent_is_away(desk):
     child = await desk.invite()
     worker = await desk.shell("echo ready; sleep 600")

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,9 @@ _SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.005
 _KILL_SECONDS = 1.5
 _REAP_SECONDS = 2
+# If we are killed outright its input closes, and the work does not go on unsupervised.
+# Nor does a copy of the user's tree stay behind in the scratch folder.
+_GUARD = 'while read -r line; do groups=$line; done; kill -s KILL -- $groups; /bin/rm -rf "$0"'
 
 Stdio = int | IO[bytes]
 
@@ -54,10 +58,18 @@ class ProcessTree:
     """This process's descendants from now on. `mark` is a variable, and its value, that they inherit."""
 
     def __init__(self, mark: tuple[str, str], scratch: Path) -> None:
-        self._mark, self._scratch, self._self = mark, scratch, psutil.Process()
-        self._inherited = self._self.children()  # as after `helper & exec remote-child-worker`
+        self._mark, self._self = mark, psutil.Process()
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, scratch],
+            bufsize=0,
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._inherited = self._self.children()  # the guard, and a `helper & exec remote-child-worker`
         self._spawned: list[asyncio.subprocess.Process] = []
-        self._lifeline, self._held_end = os.pipe()
         # Orphans then become our children rather than init's, so a double fork hides nothing.
         self._adopts = sys.platform == "linux" and not ctypes.CDLL(None).prctl(
             _SET_CHILD_SUBREAPER, 1, 0, 0, 0
@@ -86,26 +98,20 @@ class ProcessTree:
             start_new_session=True,
         )
         self._spawned.append(process)
-        # If we are killed outright the lifeline closes, and the work does not go on unsupervised.
-        # Nor does a copy of the user's tree stay behind in the scratch folder.
-        script = f'read _; kill -s KILL -- -{process.pid}; /bin/rm -rf "$0"'
-        guard = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", script, str(self._scratch)),
-            env={},
-            stdin=self._lifeline,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        self._spawned.append(guard)
+        self._guard_groups(self._spawned)
         return process
 
     async def end(self, patience: Callable[[], float]) -> list[psutil.Process]:
         """End them all, and return those that could not be ended, such as another user's."""
         survivors = await end_processes(self._members, patience)
+        self._guard_groups([])  # their ids may now be given to others
         if self._spawned and not survivors:
             await asyncio.wait([asyncio.create_task(p.wait()) for p in self._spawned], timeout=0.2)
         return survivors
+
+    def close(self) -> None:
+        with self._guard:
+            self._guard.kill()
 
     async def reap_orphans(self) -> None:
         """Collect adopted processes that have exited, so that long work does not run out of process ids."""
@@ -118,6 +124,11 @@ class ProcessTree:
                 with suppress(ChildProcessError):
                     os.waitpid(child.pid, os.WNOHANG)  # noqa: ASYNC222 (it does not block)
             earlier = dead
+
+    def _guard_groups(self, leaders: Iterable[asyncio.subprocess.Process]) -> None:
+        assert self._guard.stdin
+        with suppress(BrokenPipeError):  # the work has killed it
+            self._guard.stdin.write(" ".join(f"-{leader.pid}" for leader in leaders).encode() + b"\n")
 
     def _members(self) -> list[psutil.Process]:
         """Parents first: a script that outlived its child by a moment would go on to its next line."""

@@ -6,7 +6,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -74,18 +74,19 @@ class Supervisor:
             self.child = child
             log.info("Admitted as %s, attempt %d.", child.identity.name, child.identity.attempt)
             root = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SCRATCH_ROOT else "/tmp"
-            with tempfile.TemporaryDirectory(
-                prefix="remote-child-", dir=root, ignore_cleanup_errors=True
-            ) as scratch:
-                self.result = result = await self._work(child, Path(scratch))
+            folder = tempfile.TemporaryDirectory(prefix="remote-child-", dir=root, ignore_cleanup_errors=True)
+            scratch = Path(folder.name)
+            side_channel = SideChannel(child, scratch / "socket")
+            with folder, closing(ProcessTree((SOCKET_VARIABLE, str(side_channel.path)), scratch)) as tree:
+                self.result = result = await self._work(child, scratch, side_channel, tree)
                 if self._status is None:
                     self._status = _exit_status(result)
                 log.info("Ended: %s.", ", ".join(filter(None, [result.outcome, result.reason])))
                 await child.finish(result)
 
-    async def _work(self, child: Child, scratch: Path) -> Result:
-        side_channel = SideChannel(child, scratch / "socket")
-        tree = ProcessTree((SOCKET_VARIABLE, str(side_channel.path)), scratch)
+    async def _work(
+        self, child: Child, scratch: Path, side_channel: SideChannel, tree: ProcessTree
+    ) -> Result:
         env = self._environment(child, scratch, side_channel)
         with output_pipe(child) as output:
             job = Job(child, Path.cwd(), scratch, scratch / "task", env, output, side_channel, tree)
