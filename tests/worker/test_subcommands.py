@@ -1,10 +1,13 @@
 """A shell script taking part through the wrapper."""
 
+import asyncio
 import subprocess
 
 import pytest
 
 from tests.worker.desk import WORKER, printed, until
+from worker_sdk.tasks import cancel
+from worker_sdk.wrapper.side_channel import SideChannel
 
 
 async def request_of(child):
@@ -99,3 +102,14 @@ async def test_a_question_with_no_default_fails_at_its_deadline(desk):
 def test_a_subcommand_outside_a_child_says_so():
     done = subprocess.run([WORKER, "send", "hello"], env={}, capture_output=True, text=True)
     assert done.returncode == 2 and "only inside a COMMAND" in done.stderr
+
+
+async def test_a_reader_that_hangs_up_just_as_a_steer_comes_does_not_lose_it(memory):
+    handle = await memory.invite()
+    async with memory.admit() as child:
+        await handle.steer("Be brief")
+        (await child.next_instruction()).put_back()
+        reading = asyncio.create_task(SideChannel(child, None).handlers["steering"]("steer", 0))
+        await asyncio.sleep(0)
+        await cancel(reading)
+        assert child.steering() == ["Be brief"]

@@ -104,8 +104,13 @@ class SideChannel:
 
     async def _steering(self, kind: InstructionKind, wait: float) -> _Reading:
         found: list[Instruction] = []
-        while instruction := await self._child.next_instruction(kind, timeout=0 if found else wait):
-            found.append(instruction)
+        try:
+            while instruction := await self._child.next_instruction(kind, timeout=0 if found else wait):
+                found.append(instruction)
+        except asyncio.CancelledError:
+            for instruction in found:
+                instruction.put_back()
+            raise
         return _Reading(found)
 
     async def _checkpoint(self, name: str, path: str) -> str:
