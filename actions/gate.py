@@ -10,8 +10,6 @@ from actions import runner
 from actions.install import command_beside
 from worker_sdk.wrapper import statuses
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 def main(home: Path) -> None:
     opened, tell = os.pipe()
@@ -28,7 +26,7 @@ def main(home: Path) -> None:
         signalled.append(number)
         holder.send_signal(number)
 
-    for number in SIGNALS:
+    for number in statuses.SIGNALS:
         signal.signal(number, forward)
     if os.read(opened, 1) and not signalled:
         return

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from actions import attempt, runner
 from actions.failures import annotated
-from actions.gate import SIGNALS
 from actions.handover import Handover
 from actions.inputs import Inputs
 from actions.install import command_beside
@@ -25,6 +24,7 @@ from worker_sdk.workspace import workspace
 from worker_sdk.wrapper.driver import Job
 from worker_sdk.wrapper.environment import path_with_subcommands
 from worker_sdk.wrapper.processes import end_processes
+from worker_sdk.wrapper.statuses import SIGNALS
 from worker_sdk.wrapper.subcommands import SOCKET_VARIABLE
 from worker_sdk.wrapper.supervisor import Supervisor, despite_lost_work, despite_survivors
 

@@ -21,14 +21,8 @@ SOURCE = Path(__file__).parents[1]
 PACKAGES = ("actions", "remote_child", "worker_sdk")
 
 _PIP_INSTALL = (
-    *(
-        "-I",
-        SOURCE / "actions" / "run_pip.py",
-        "--quiet",
-        "--disable-pip-version-check",
-        "--no-input",
-        "--no-user",
-    ),
+    *("-I", SOURCE / "actions" / "run_pip.py"),
+    *("--quiet", "--disable-pip-version-check", "--no-input", "--no-user"),
     *("--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile", "--progress-bar=off"),
 )
 # The job's index, proxy and certificates hold for us too. Its rules for its own packages do not.

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from actions import runner
 from actions.failures import MisusedInput, annotated
-from actions.gate import SIGNALS
 from actions.handover import STATUS_VARIABLE, STATUSES, Handover
 from remote_child.protocol.errors import Code, RemoteChildError
-from worker_sdk.wrapper.statuses import Status
+from worker_sdk.wrapper.statuses import SIGNALS, Status
 from worker_sdk.wrapper.subcommands import SOCKET_VARIABLE, call
 
 

@@ -4,8 +4,6 @@ import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from actions import attempt, runner
@@ -14,7 +12,7 @@ from actions.inputs import Inputs
 from worker_sdk.acp import acp_agent
 from worker_sdk.identity import TOKEN_VARIABLES
 from worker_sdk.wrapper.driver import Driver, plain_command
-from worker_sdk.wrapper.echo import Echo
+from worker_sdk.wrapper.echo import echoing
 from worker_sdk.wrapper.environment import RUNNER_FILES
 from worker_sdk.wrapper.supervisor import Supervisor
 
@@ -24,8 +22,8 @@ def main(home: Path) -> None:
         inputs = Inputs.read()
         kept = [*inputs.keep_env, *(TOKEN_VARIABLES if inputs.keep_tokens else ())]
         # The command is not told where the runner's files are, but they are easy to find.
-        with runner.undoing_writes(set(RUNNER_FILES) - set(kept)), _echo(inputs.echo) as echo:
-            gate = attempt.seek(inputs, echo=echo.write if echo else None)
+        with runner.undoing_writes(set(RUNNER_FILES) - set(kept)), echoing(inputs.echo, job_log=True) as echo:
+            gate = attempt.seek(inputs, echo=echo)
             supervisor = Supervisor(gate, _driver(inputs, home), kept)
             status = asyncio.run(supervisor.run())
         if supervisor.child and supervisor.result:
@@ -39,13 +37,3 @@ def _driver(inputs: Inputs, home: Path) -> Driver:
     # As the runner itself would start a `run` step.
     shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
     return (acp_agent if inputs.acp else plain_command)([*shell, str(script)])
-
-
-@contextmanager
-def _echo(wanted: bool) -> Iterator[Echo | None]:
-    echo = Echo(os.fdopen(1, "wb", 0, closefd=False), job_log=True) if wanted else None
-    try:
-        yield echo
-    finally:
-        if echo:
-            echo.close(seconds=5)

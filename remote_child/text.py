@@ -8,6 +8,11 @@ ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u206
 _BLANK = re.compile(r"[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
+def bare(text: str) -> str:
+    """A token or key without the spaces, quotes or BOM that were pasted or saved with it."""
+    return text.strip("\ufeff\"'` \t\r\n")
+
+
 def inert(text: str) -> str:
     """Spell out whatever a terminal would act on."""
     return ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))

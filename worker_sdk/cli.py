@@ -81,28 +81,23 @@ def supervise(
     from worker_sdk.gate import admit
     from worker_sdk.identity import TOKEN_VARIABLES
     from worker_sdk.wrapper.driver import plain_command
-    from worker_sdk.wrapper.echo import Echo
+    from worker_sdk.wrapper.echo import echoing
     from worker_sdk.wrapper.supervisor import Supervisor
 
     driver = acp_agent(command) if acp else plain_command(command)
     _log_to_stderr()
-    in_actions = os.environ.get("GITHUB_ACTIONS") == "true"
-    mirror = Echo(os.fdopen(1, "wb", 0, closefd=False), job_log=in_actions) if echo else None
-    try:
+    with echoing(echo, job_log=os.environ.get("GITHUB_ACTIONS") == "true") as mirror:
         gate = admit(
             _read(invitation_file),
             trust=trust or None,
             proof=_read(proof_file) or None,
             give_up=give_up,
             secrets=[os.environ.get(name, "") for name in secret_env],
-            echo=mirror.write if mirror else None,
+            echo=mirror,
             interrupt=False,
         )
         kept = [*keep_env, *(TOKEN_VARIABLES if keep_tokens else ())]
         sys.exit(asyncio.run(Supervisor(gate, driver, kept).run()))
-    finally:
-        if mirror:
-            mirror.close(seconds=5)
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:

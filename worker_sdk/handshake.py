@@ -14,6 +14,7 @@ from remote_child.protocol.keys import parse_service_keys
 from remote_child.protocol.lease import read_lease
 from remote_child.protocol.replies import Admitted, Refusal
 from remote_child.protocol.units import MINUTE, format_duration
+from remote_child.text import bare
 from worker_sdk.identity import Proof, find_proof
 from worker_sdk.link import Link, retry_delays
 from worker_sdk.transport import Unreachable
@@ -43,10 +44,10 @@ class Credentials:
         A line of `text` that holds the invitation's second secret is taken as the proof.
         """
         words = (env.get("REMOTE_CHILD_INVITATION", "") if text is None else text).split()
-        if len(words) > 1 and _bare(words[-1]).startswith(PROOF_PREFIX):
+        if len(words) > 1 and bare(words[-1]).startswith(PROOF_PREFIX):
             second_secret = words.pop()
             proof = proof or second_secret
-        if not (text := _bare("".join(words))):
+        if not (text := bare("".join(words))):
             raise RemoteChildError(
                 Code.INVALID,
                 "There is no invitation. Set REMOTE_CHILD_INVITATION to one from `remote-child invite`, "
@@ -117,7 +118,7 @@ def _as_proof(
     if isinstance(given, str):
 
         async def fixed(_audience: str) -> str:
-            return _bare(given)
+            return bare(given)
 
         return fixed
     if given is None and invitation.proof == SECRET_PROOF:
@@ -127,7 +128,3 @@ def _as_proof(
             "or on the line after the invitation.",
         )
     return given or find_proof(invitation.proof, env, clock)
-
-
-def _bare(text: str) -> str:
-    return text.strip("\ufeff\"'` \t\r\n")

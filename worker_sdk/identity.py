@@ -15,12 +15,12 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from remote_child.addresses import is_loopback
 from remote_child.clock import Clock
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.invitation import PLAIN_AUDIENCE
 from remote_child.rates import backoff
-from remote_child.text import one_line
+from remote_child.text import bare, one_line
+from worker_sdk.transport import http_client
 
 Proof = Callable[[str], Awaitable[str]]  # given an audience, returns a token made for it
 
@@ -99,11 +99,9 @@ async def _request(url: str, bearer: str, clock: Clock, http: httpx.AsyncClient 
     url += f"{'&' if '?' in url else '?'}audience={quote(audience, safe='')}"
     give_up, delays = clock.steady() + PATIENCE, backoff(0.25, 8)
     async with AsyncExitStack() as stack:
-        http = http or await stack.enter_async_context(
-            httpx.AsyncClient(trust_env=not is_loopback(url), timeout=None)
-        )
         while True:
             try:
+                http = http or await stack.enter_async_context(http_client(url))
                 async with clock.timeout(REQUEST_TIMEOUT):
                     response = await http.get(url, headers={"Authorization": f"Bearer {bearer}"})
                 if response.is_success:
@@ -184,7 +182,7 @@ async def _run(name: str, command: Sequence[str], env: Mapping[str, str], clock:
 
 
 def _token(source: str, text: str) -> str:
-    token = text.strip("\ufeff\"' \t\r\n")
+    token = bare(text)
     if len(token) > _LONGEST_TOKEN or not _JWT.fullmatch(token):
         raise _unavailable(f"{source} did not give a JWT. It must give the token and nothing else.")
     return token

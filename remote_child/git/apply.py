@@ -177,14 +177,10 @@ def _with_pointers(repository: Repository, committed: str, tree: str, scratch: P
 
 
 def _actions(changes: list[Change]) -> dict[str, Action]:
-    return {
-        change.path: "added"
-        if change.old_mode == ABSENT
-        else "deleted"
-        if change.mode == ABSENT
-        else "modified"
-        for change in changes
-    }
+    def action(change: Change) -> Action:
+        return "added" if change.old_mode == ABSENT else "deleted" if change.mode == ABSENT else "modified"
+
+    return {change.path: action(change) for change in changes}
 
 
 def _refusal(cause: str) -> RemoteChildError:

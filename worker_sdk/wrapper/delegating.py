@@ -218,9 +218,7 @@ async def inbox(parent: "Overseer", as_json: bool) -> None:
         for item in items
     )
     _print(items, as_json, lines)
-    for item in items:
-        if not item.request and item.status != "claimed":
-            await parent.inbox.acknowledge(item.id)
+    await parent.inbox.clear(items)
 
 
 @click.command()

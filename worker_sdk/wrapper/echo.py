@@ -1,23 +1,36 @@
 """Copying the child's output to the wrapper's own, for those who ask to see it there."""
 
 import codecs
+import os
 import queue
 import secrets
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import IO
 
 from remote_child.protocol.units import MIB
 from remote_child.text import inert
 
 _MOST_BEHIND = 32 * MIB
+_CLOSING_SECONDS = 5
 _SKIPPED = b"\n[remote-child: output skipped here, because it was not read in time; the parent has it]\n"
 
 
-class Echo:
+@contextmanager
+def echoing(wanted: bool, *, job_log: bool) -> Iterator[Callable[[bytes], None] | None]:
+    """What to give `admit` as its `echo`."""
+    if not wanted:
+        yield None
+        return
+    with closing(_Echo(os.fdopen(1, "wb", 0, closefd=False), job_log)) as echo:
+        yield echo.write
+
+
+class _Echo:
     """Writes from a thread, so that a slow reader cannot delay a stop."""
 
-    def __init__(self, stream: IO[bytes], *, job_log: bool) -> None:
+    def __init__(self, stream: IO[bytes], job_log: bool) -> None:
         self._stream, self._job_log = stream, job_log
         self._pieces: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._given = self._written = 0
@@ -33,9 +46,9 @@ class Echo:
             self._pieces.put(piece)
         self._skipping = behind
 
-    def close(self, seconds: float) -> None:
+    def close(self) -> None:
         self._pieces.put(b"")
-        self._thread.join(seconds)
+        self._thread.join(_CLOSING_SECONDS)
 
     def _copy(self) -> None:
         # The runner obeys `::name::` and `##[name]` in a log until stopped by a word that we alone know.

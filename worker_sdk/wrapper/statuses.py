@@ -1,8 +1,11 @@
 """The wrapper's own exit statuses, for when there is no COMMAND's status to pass on."""
 
+import signal
 from enum import IntEnum
 
 from remote_child.protocol.errors import RETRYABLE, Code
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)  # each cancels the job
 
 
 class Status(IntEnum):

@@ -52,7 +52,7 @@ class Supervisor:
     async def run(self) -> int:
         """The exit status. Raises RemoteChildError if the gate never opened."""
         attempt = asyncio.create_task(self._attempt())
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        for number in statuses.SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number, attempt)
         with suppress(asyncio.CancelledError):
