@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+from tests.hasty import hasty
 from tests.laptop import BIN, eventually
 
 AGENT = r"""
@@ -179,10 +180,11 @@ def test_a_programs_wait_times_out_while_the_service_is_away(laptop):
 
 
 def test_a_scripts_wait_times_out_while_the_service_is_away(laptop):
-    script = "touch ready; cat go; remote-child-worker wait --timeout 0s; echo $? > status"
+    script = 'touch ready; cat go; "$@" wait --timeout 0s; echo $? > status'
+    subcommand = hasty("worker_sdk", {"remote_child.client.waiting.OVERDUE": 0.1})
     os.mkfifo(laptop.work / "go")
     env = invited_env(laptop, "--grant-on", "echo")
-    laptop.start(BIN / "remote-child-worker", "--", "sh", "-c", script, env=env)
+    laptop.start(BIN / "remote-child-worker", "--", "sh", "-c", script, "sh", *subcommand, env=env)
     eventually((laptop.work / "ready").exists)
     laptop.run("shutdown")
     (laptop.work / "go").write_text("")

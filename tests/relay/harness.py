@@ -26,9 +26,9 @@ COMMAND = [sys.executable, "-m", "relay"]
 class RelayProcess:
     """It keeps its port and its data when started again."""
 
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, command=COMMAND):
         self.data, self._log = folder / "relay-data", folder / "relay.log"
-        self._options = options
+        self._command, self._options = command, options
         self.port = 0
 
     def __enter__(self):
@@ -41,7 +41,7 @@ class RelayProcess:
     def start(self):
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "--listen", f"127.0.0.1:{self.port}", "--data", self.data, *self._options],
+                [*self._command, "--listen", f"127.0.0.1:{self.port}", "--data", self.data, *self._options],
                 env={"PATH": os.environ["PATH"], TOKEN_VARIABLE: TOKEN},
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -4,28 +4,33 @@ import asyncio
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
+from admission.server.relayed import link_to_relay
+from admission.testing.clock import ManualClock
 from remote_child.protocol.channel import TOKEN_VARIABLE
 from remote_child.protocol.units import DAY
-from tests.laptop import BIN, eventually
+from tests.hasty import hasty
+from tests.laptop import eventually
 from tests.relay.harness import TOKEN, RelayedService, RelayProcess
 from tests.relay.stand_ins import Path
+from tests.worker.desk import open_desk, until
+from worker_sdk import admit
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
+EAGER_TO_PARK = hasty("worker_sdk", {"worker_sdk.ending._PARK_AFTER": 0})
 
 
-def use_relay(laptop, url, more=""):
+def use_relay(laptop, url):
     laptop.env[TOKEN_VARIABLE] = TOKEN
-    laptop.configure(f'relay = "{url}"\n{more}')
+    laptop.configure(f'relay = "{url}"')
 
 
-def start_job(laptop, script):
+def start_job(laptop, script, program=("remote-child-worker",)):
     job = laptop.github.job()
     env = laptop.job_env(job, laptop.invite(job, task="a secret task"))
-    worker = laptop.start("remote-child-worker", "--", "sh", "-c", script, env=env, stderr=subprocess.PIPE)
+    worker = laptop.start(*program, "--", "sh", "-c", script, env=env, stderr=subprocess.PIPE)
     eventually(lambda: laptop.run("logs", "job").stdout)
     return worker
 
@@ -77,7 +82,7 @@ def test_a_job_ends_while_the_service_is_stopped_and_its_results_are_there_on_re
     script += "remote-child-worker send a-secret-message; remote-child-worker artifact result.bin; exit 3"
     with RelayProcess(tmp_path) as relay:
         use_relay(laptop, relay.url)
-        worker = start_job(laptop, script)
+        worker = start_job(laptop, script, EAGER_TO_PARK)
         laptop.run("shutdown")
         (laptop.work / "go").touch()
         assert b"delivery is unconfirmed" in worker.stderr.read()
@@ -116,7 +121,7 @@ async def test_a_service_away_for_days_past_the_lease_gets_the_ending_once(relay
         script += "; remote-child-worker send hello; seq 100000 > result; remote-child-worker artifact result"
         os.mkfifo(tmp_path / "pipe")
         worker = await asyncio.create_subprocess_exec(
-            *(sys.executable, BIN / "remote-child-worker", "--trust", invited.service_key),
+            *(*EAGER_TO_PARK, "--trust", invited.service_key),
             *("--", "sh", "-c", script),
             env={"PATH": os.defpath, "REMOTE_CHILD_INVITATION": f"{invited.invitation}\n{invited.proof}"},
             cwd=tmp_path,
@@ -145,18 +150,28 @@ async def test_a_service_away_for_days_past_the_lease_gets_the_ending_once(relay
         assert await child.logs() == b"first half\n" + b"second half\n" * (ending == "finishes")
 
 
-async def test_a_link_that_drops_all_traffic_for_longer_than_the_grace_ends_no_child(laptop, relay):
-    in_thread = asyncio.to_thread  # the path runs on this loop
-    async with Path(relay.port).open() as path:
-        use_relay(laptop, path.url, '[limits]\nheartbeat = "5s"\ngrace = "10s"')
-        worker = await in_thread(start_job, laptop, f"seq 1 10; {WAIT_FOR_GO}; seq 11 20")
-        path.drop_traffic()
-        await asyncio.sleep(12)  # the outage itself
-        assert (await in_thread(laptop.json, "show", "job"))["state"] == "running"
-        path.down = False
-        path.close_dropped()
-        (laptop.work / "go").touch()
-        assert await in_thread(worker.wait) == 0
-        assert (await in_thread(laptop.json, "wait", "job"))["state"] == "completed"
-    assert laptop.run("logs", "job").stdout == lines(1, 20)
-    assert b"uncertain" not in laptop.run("audit", "job").stdout
+async def test_a_link_that_drops_all_traffic_for_longer_than_the_grace_ends_no_child(relay, tmp_path):
+    clock = ManualClock()
+
+    async def ended():
+        await clock.advance(0.2)
+        return completing.done() and (await handle.show()).ended
+
+    async with (
+        Path(relay.port).open() as path,
+        open_desk(tmp_path, clock, heartbeat=5, grace=10) as desk,
+        link_to_relay(desk.service, path.url, TOKEN),
+    ):
+        handle, invited = await desk.invite(), desk.invited
+        given = {"trust": invited.service_key, "proof": invited.proof}
+        async with admit(invited.invitation, **given, clock=clock, env={}) as child:
+            path.drop_traffic()
+            child.write("during the outage")
+            await clock.advance(30)
+            meanwhile = await handle.show()
+            path.down = False
+            path.close_dropped()
+            completing = asyncio.create_task(child.complete())
+            await until(ended)
+        assert (meanwhile.state, handle.info.state) == ("running", "completed")
+        assert await handle.logs() == b"during the outage"

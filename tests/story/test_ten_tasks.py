@@ -11,10 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from remote_child.protocol.channel import TOKEN_VARIABLE
-from tests.laptop import BIN, eventually
+from tests.hasty import hasty
+from tests.laptop import eventually
 from tests.relay.harness import TOKEN, RelayProcess
 from tests.workspace.conftest import git_config  # noqa: F401
 from tests.workspace.repos import LINES, Project, bookkeeping, commit, contents, edit, git, write
+
+RELAY = hasty("relay", {"remote_child.protocol.channel.DEAD_AFTER": 4})
+WORKER = hasty("worker_sdk", {"worker_sdk.ending._PARK_AFTER": 0})
 
 # A task has two lines. Between them the agent waits on the pipe "$1", until the lid is closed.
 AGENT = """
@@ -54,7 +58,7 @@ def start_job(laptop, project, run, service_key):
     given = {"invitation": run.inputs["invitation"], "service_key": service_key}
     os.mkfifo(pipe := project.scratch() / "pipe")
     job = laptop.start(
-        *(BIN / "remote-child-worker", "--", "sh", "-ec", AGENT, "agent", pipe),
+        *(*WORKER, "--", "sh", "-ec", AGENT, "agent", pipe),
         env=laptop.job_env(run.job(), given),
         cwd=project.clone(),
         stderr=subprocess.PIPE,
@@ -70,7 +74,7 @@ def test_ten_tasks_go_out_and_ten_patches_come_back_across_a_closed_lid(laptop, 
     commit(root, {"unpushed.py": "unpushed\n"})
     write(root, {"src/lib.py": "uncommitted\n", "notes.txt": "untracked\n"})
 
-    with RelayProcess(tmp_path) as relay:
+    with RelayProcess(tmp_path, command=RELAY) as relay:
         laptop.env[TOKEN_VARIABLE] = TOKEN
         laptop.configure(f'relay = "{relay.url}"')
         said = laptop.run("spawn", *TASKS, "--name", "task").stderr.decode()

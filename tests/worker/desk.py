@@ -129,8 +129,8 @@ class Desk:
         )
         return self.workers[-1]
 
-    async def shell(self, script, *options, env=None):
-        return await self.start(*options, "--", "sh", "-c", script, env=env)
+    async def shell(self, script, *options, **how):
+        return await self.start(*options, "--", "sh", "-c", script, **how)
 
     async def close(self):
         self._upkeep.cancel()

@@ -8,7 +8,10 @@ import psutil
 import pytest
 
 from remote_child.protocol.frames import Report, Start
+from tests.hasty import hasty
 from tests.worker.desk import WORKER, listening, printed, running, until
+
+IMPATIENT = hasty("worker_sdk", {"worker_sdk.halt.SIGNAL_SECONDS": 1})
 
 # It leaves its parent, its session and its environment behind, ignores SIGTERM and keeps writing.
 RUNAWAY = """
@@ -109,7 +112,7 @@ async def test_a_wrapper_killed_while_it_waits_for_its_command_to_stop_takes_it_
 
 async def test_a_signal_ends_a_worker_whose_parent_is_away(desk):
     child = await desk.invite()
-    worker = await desk.shell("echo ready; sleep 600")
+    worker = await desk.shell("echo ready; sleep 600", program=IMPATIENT)
     await printed(child, "ready")
     desk.freeze()
     worker.send_signal(signal.SIGINT)
@@ -126,10 +129,10 @@ async def test_a_signal_between_admission_and_start_runs_nothing(desk):
             await signalled.wait()
 
     desk.on_frame = signal_at_start
-    worker = await desk.start("touch", "ran")
+    worker = await desk.start("touch", "ran", program=IMPATIENT)
     assert await worker.wait() == 143
     signalled.set()
-    assert (await child.show()).state == "cancelled"
+    assert (await child.wait(60)).state == "cancelled"
     assert not (desk.folder / "ran").exists()
 
 
@@ -154,10 +157,11 @@ async def test_a_stop_is_not_called_cancelled_while_a_process_cannot_be_ended(de
     child = await desk.invite()
     # The wrapper may not signal `sleep`, as if sudo had started it.
     wrapper = """
-import psutil, worker_sdk.wrapper.supervisor as supervisor
+import psutil
+from worker_sdk.wrapper import processes, supervisor
 def refuse(self, number):
     raise psutil.AccessDenied(self.pid)
-psutil.Process._send_signal, supervisor._STOP_GRACE = refuse, 0
+psutil.Process._send_signal, supervisor._STOP_GRACE, processes._KILL_SECONDS = refuse, 0, 0.1
 import worker_sdk.__main__
 """
     command = "--", "sh", "-c", "echo $$ ready; exec sleep 600"

@@ -1,0 +1,13 @@
+"""Real programs with shorter waits, for tests that are about what follows a wait and not about its length."""
+
+import sys
+
+
+def hasty(package, constants):
+    """A command that runs `package`, with each of `constants` replaced under its dotted name."""
+    lines = []
+    for dotted, value in constants.items():
+        module, _, name = dotted.rpartition(".")
+        # Deleting it first fails if it has been renamed.
+        lines.append(f"import {module} as module; del module.{name}; module.{name} = {value!r}")
+    return sys.executable, "-c", "; ".join([*lines, f"import {package}.__main__"])
