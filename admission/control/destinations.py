@@ -144,7 +144,8 @@ async def _launch(
     if not any(target.kind == "github" for target in fit):
         asked = replace(asked, remotes=None)
     lane = hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:16]
-    return replace(launch, lane=lane, shell=shell, origin=origin)
+    only_local = all(target.kind == "local" for target in fit)
+    return replace(launch, lane=lane, local=only_local, shell=shell, origin=origin)
 
 
 def _shell(context: Context, environment: Environment, giver: Child | None) -> tuple[str | None, str | None]:

@@ -12,7 +12,7 @@ from admission.control.context import Context, Json
 from admission.control.destinations import Environment
 from admission.github.login import api_url
 from admission.github.remotes import parse_repo
-from admission.rules import describe, family, inviting, launching, lifecycle, orders, placing, queries
+from admission.rules import family, inviting, lifecycle, orders, placing, queries
 from admission.rules.family import Caller
 from admission.rules.inviting import Minted, Task
 from admission.rules.once import Key, once
@@ -188,12 +188,9 @@ def _retry(
     child = family.directed(tx, caller, name)
     if child.state in ENDED and not ended:
         raise _just_ended(child)
-    orders.retry(tx, caller, name, launch)
     if spare:
         spares.give(tx, caller, child, spare)
-    launching.retire(child)
-    lifecycle.save(tx, child)
-    return describe.child_info(tx, child)
+    return orders.retry(tx, caller, name, launch)
 
 
 def _follow_up(

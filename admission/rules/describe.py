@@ -56,7 +56,7 @@ def child_info(tx: Tx, child: Child) -> views.ChildInfo:
         number=child.number,
         depth=child.depth,
         grant=_grant(tx, child),
-        runtime="local" if (child.placement.kind if child.placement else target) == LOCAL else "remote",
+        runtime="local" if _is_local(child) else "remote",
         title=child.title,
         state=child.state,
         reason=child.reason,
@@ -161,6 +161,12 @@ def parent_info(tx: Tx, parent: Parent) -> views.ParentInfo:
         replaced=parent.replaced,
         unfinished=tx.count(Child, f"{family.UNFINISHED} AND family = ?", parent.session_id),
     )
+
+
+def _is_local(child: Child) -> bool:
+    if child.placement:
+        return child.placement.kind == LOCAL
+    return child.launch is not None and (child.launch.local or child.launch.on == LOCAL)
 
 
 def _grant(tx: Tx, child: Child) -> views.Grant | None:

@@ -14,6 +14,7 @@ from admission.rules import (
     family,
     holdings,
     inviting,
+    launching,
     lifecycle,
     retention,
 )
@@ -187,6 +188,7 @@ def _requeue(tx: Tx, caller: Caller, child: Child, reason: str) -> None:
         child.attempt.last_command = child.commands
         child.earlier.append(child.attempt)
         child.attempt = None
+    launching.retire(child)
     if child.launch is None:
         child.expires_at = tx.now + tx.limits.invitation  # in case no invitation follows
     _forget_superseded(child)

@@ -225,3 +225,20 @@ async def test_a_target_that_cannot_work_is_passed_over_for_one_that_can(rig):
     assert "has no workflow missing.yml" in (await second.show()).detail
     await service.complete()
     assert workflows(service) == ["sound", "sound"]
+
+
+async def test_a_follow_up_that_waits_its_turn_does_not_show_the_last_attempts_run(rig):
+    service = await rig(FLEET)
+    child = await service.spawn("first", zone="eu")
+    await service.complete()
+    await service.spawn("second", zone="eu")
+    await child.follow_up("More")
+    info = await child.show()
+    assert (info.state, info.placement, info.attempts[0].target) == ("queued", None, "eu")
+
+
+async def test_a_task_that_only_a_local_target_fits_is_local_while_it_is_queued(rig):
+    service = await rig('[targets.here]\nkind = "local"\nrun = "true"\n')
+    await service.pause_launching()
+    info = (await service.spawn()).info
+    assert (info.state, info.runtime) == ("queued", "local")
