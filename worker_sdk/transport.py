@@ -7,8 +7,7 @@ from typing import Protocol
 import httpx
 
 from remote_child import __version__
-from remote_child.addresses import is_loopback
-from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.http import client_for
 from remote_child.protocol.limits import LARGEST_FRAME
 
 # A heartbeat's reply can carry a full queue of commands.
@@ -73,15 +72,4 @@ class HttpTransport:
 def http_client(address: str) -> httpx.AsyncClient:
     """A client for `address`: through the environment's proxy unless it is this machine, with no timeout."""
     headers = {"user-agent": f"remote-child-worker/{__version__}"}
-    if is_loopback(address):
-        # Loading the certificate store is most of a client's cost, and plain HTTP has no use for it.
-        direct = httpx.AsyncHTTPTransport(verify=httpx.URL(address).scheme == "https")
-        return httpx.AsyncClient(transport=direct, trust_env=False, timeout=None, headers=headers)
-    try:
-        return httpx.AsyncClient(timeout=None, headers=headers)
-    except OSError:
-        problem = "SSL_CERT_FILE or SSL_CERT_DIR does not lead to certificates. Correct it, or unset it."
-    except (ValueError, ImportError, httpx.InvalidURL):
-        # The error's own text may hold the proxy's password.
-        problem = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Write it like http://proxy:8080."
-    raise RemoteChildError(Code.INVALID, problem)
+    return client_for(address, httpx.AsyncClient, timeout=None, headers=headers)

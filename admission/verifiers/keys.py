@@ -13,6 +13,7 @@ from jwt import PyJWKSet, PyJWTError
 from admission.verifiers import signatures
 from remote_child.addresses import is_loopback, is_protected
 from remote_child.clock import Clock
+from remote_child.http import client_for
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.units import DAY, HOUR, MIB
 from remote_child.text import one_line
@@ -72,7 +73,7 @@ class IssuerKeys:
             async with self._clock.timeout(TIMEOUT), AsyncExitStack() as stack:
                 # Fetches are an hour apart, so a connection is not worth keeping.
                 http = self._http or await stack.enter_async_context(
-                    httpx.AsyncClient(trust_env=not is_loopback(self._issuer), timeout=None)
+                    client_for(self._issuer, httpx.AsyncClient, timeout=None)
                 )
                 self._keys = _signing_keys(await _get(http, await self._discover(http)))
             self._fetched_at, self._failure = self._clock.steady(), None
