@@ -4,11 +4,14 @@ import os
 import pty
 import sys
 
-import psutil
 import pytest
 
 from admission import RemoteChildError
+from admission.testing.clock import ManualClock
+from remote_child.protocol.units import MINUTE
+from tests.hasty import hasty
 from tests.laptop import BIN, eventually
+from tests.worker.desk import listening, open_desk
 from tests.workspace.repos import bookkeeping, commit, contents, edit, git, write
 
 JOB = {
@@ -74,40 +77,47 @@ def test_a_dirty_tree_goes_out_and_the_patches_come_back_into_it(user, project):
     assert (project.root / "src/lib.py").read_bytes() == b"uncommitted\ncaf\xe9\x1b[2J\r\n"
 
 
-async def test_work_survives_a_kill_a_stop_and_a_follow_up(user, project):
+async def test_work_survives_a_kill(project):
+    script = "echo attempt $REMOTE_CHILD_ATTEMPT >> work.txt; test $REMOTE_CHILD_ATTEMPT = 2 || sleep 600"
+    eager = hasty("worker_sdk", {"worker_sdk.workspace._PAUSE": 0.1})
+    async with open_desk(project.scratch(), ManualClock()) as desk, listening(desk):
+        child = await desk.invite(inputs=(await desk.parent.snapshot(project.root)).inputs)
+        worker = await desk.shell(script, program=eager)
+        async for event in child.events():
+            if event.kind == "checkpoint" and b"+attempt 1" in (await child.diff()).patch:
+                break
+        worker.kill()
+        await worker.wait()
+        await desk.clock.advance(MINUTE)
+        assert ((await child.diff()).partial, child.info.state) == (True, "uncertain")
+
+        await desk.retry(child)
+        assert await (await desk.shell(script)).wait() == 0
+        await child.apply(folder=project.root)
+    assert (project.root / "work.txt").read_text() == "attempt 1\nattempt 2\n"
+
+
+async def test_work_survives_a_stop_and_a_follow_up(user, project):
     script = """
         echo attempt $REMOTE_CHILD_ATTEMPT >> work.txt
-        case $REMOTE_CHILD_ATTEMPT in
-            1) echo $PPID $PWD; sleep 600;;
-            2) trap 'echo last words >> work.txt; exit' TERM; echo ready; while :; do sleep 1; done;;
-        esac
+        test $REMOTE_CHILD_ATTEMPT = 1 || exit 0
+        trap 'echo last words >> work.txt; exit' TERM; sleep 600 & echo ready; wait
     """
-    user.configure('[limits]\nstop = "5s"')
     async with user.parent() as parent:
         child = await parent.spawn("Count", on="local", command=["sh", "-c", script], folder=project.root)
-        async for event in child.events():
-            if event.kind == "checkpoint":
-                break
-        worker, folder = (await child.logs()).split()
-        psutil.Process(int(worker)).kill()
-        eventually(lambda: not os.path.lexists(folder))
-        await child.stop()
-        await child.wait()
-        assert b"Partial work" in user.run("diff", child.name).stderr
-
-        await child.retry()
         await anext(child.output(follow=True))
         await child.stop()
         assert (await child.wait()).state == "cancelled"
+        assert b"Partial work" in user.run("diff", child.name).stderr
         assert (await child.apply(folder=project.root)).partial
-        assert (project.root / "work.txt").read_text() == "attempt 1\nattempt 2\nlast words\n"
+        assert (project.root / "work.txt").read_text() == "attempt 1\nlast words\n"
 
         await child.retry()
         await child.wait()
         await child.follow_up("Once more")
         await child.wait()
         assert not (await child.apply(folder=project.root)).partial
-    assert (project.root / "work.txt").read_text().endswith("last words\nattempt 3\nattempt 4\n")
+    assert (project.root / "work.txt").read_text().endswith("last words\nattempt 2\nattempt 3\n")
 
 
 async def test_a_job_that_cannot_fetch_still_starts_from_the_parents_tree(user, project, github):
