@@ -57,6 +57,10 @@ def release(tx: Tx, caller: Caller, *, id: Id, claim: str) -> views.InboxItem:
 
 def acknowledge(tx: Tx, caller: Caller, *, id: Id, claim: str | None = None) -> views.InboxItem:
     """Take an item out for good. With no claim, only one that no consumer holds."""
+    return describe.item(tx, _take_out(tx, caller, id, claim))
+
+
+def _take_out(tx: Tx, caller: Caller, id: str, claim: str | None) -> Letter:
     child, letter = _claimed(tx, caller, id, claim) if claim else _letter(tx, caller, id)
     if claim is None and inbox.status(tx, letter) == "claimed":
         raise RemoteChildError(
@@ -65,8 +69,9 @@ def acknowledge(tx: Tx, caller: Caller, *, id: Id, claim: str | None = None) -> 
     if claim is None and id in child.asking:
         raise RemoteChildError(Code.WRONG_STATE, f"{id} is an open request. Approve, deny or answer it.")
     inbox.take_out(tx, child, letter)
-    tx.save(child)
-    return describe.item(tx, letter)
+    if letter.kind != "outcome":  # the child counts only the others
+        tx.save(child)
+    return letter
 
 
 def clear(tx: Tx, caller: Caller, *, ids: Annotated[list[Id], Meta(max_length=500)]) -> list[str]:
@@ -75,7 +80,7 @@ def clear(tx: Tx, caller: Caller, *, ids: Annotated[list[Id], Meta(max_length=50
     cleared = []
     for id in ids:
         with suppress(RemoteChildError):  # it is claimed, is an open request, or went with its child
-            cleared.append(acknowledge(tx, caller, id=id).id)
+            cleared.append(_take_out(tx, caller, id, None).id)
     return cleared
 
 
