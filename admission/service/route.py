@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from admission.service.keyring import Keyring
-from remote_child.addresses import is_loopback
 from remote_child.clock import Clock
+from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.frames import Probe, encode
 from remote_child.protocol.keys import SigningKey
 from remote_child.protocol.sealing import Unsealed, open_reply, seal_request
@@ -68,10 +68,12 @@ class Route:
     async def _post_over_http(self, address: str, request: bytes) -> bytes:
         import httpx
 
-        self._http = self._http or httpx.AsyncClient(trust_env=not is_loopback(address), timeout=None)
+        from remote_child.http import client_for
+
         try:
+            self._http = self._http or client_for(address, httpx.AsyncClient, timeout=None)
             response = await self._http.post(address, content=request)
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, RemoteChildError) as error:
             raise Unsealed(str(error) or type(error).__name__) from None
         if response.status_code != 200:
             raise Unsealed(f"HTTP {response.status_code}")

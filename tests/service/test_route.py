@@ -1,0 +1,10 @@
+from admission.service.route import Route
+from admission.testing.memory import MemoryService
+
+
+async def test_a_proxy_setting_that_cannot_be_used_is_what_the_probe_reports(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks://127.0.0.1:1")  # no client can be made, so nothing is sent
+    async with MemoryService(tmp_path) as memory:
+        route = Route(memory.service.keyring, memory.clock)
+        route.public = "https://parent.invalid/v1/frames"
+        assert "ALL_PROXY" in await route.probe()
