@@ -14,6 +14,7 @@ from admission.cli.common import as_parent, json_option, report, typed
 from admission.github import WORKFLOW
 from admission.parent import Parent
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import bare
 
 if TYPE_CHECKING:
     from admission.setup.initializing import Written
@@ -87,7 +88,7 @@ def _check_choice(kinds: int, acp_gate: bool) -> None:
 
 
 def _checked(option: str, value: str, pattern: str, example: str) -> str:
-    if not re.fullmatch(pattern, value := value.strip("\ufeff\"' \t\r\n"), re.ASCII):
+    if not re.fullmatch(pattern, value := bare(value), re.ASCII):
         raise RemoteChildError(Code.INVALID, f"{option} cannot take that value. Write it like {example}.")
     return value
 

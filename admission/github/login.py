@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from remote_child.addresses import is_protected
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import bare
 
 GITHUB = "github.com"
 
@@ -28,7 +29,7 @@ class Login(NamedTuple):
 
 
 def variable(env: Environment, name: str) -> str:
-    return env.get(name, "").strip("\ufeff\"' \t\r\n")
+    return bare(env.get(name, ""))
 
 
 def is_cloud(host: str) -> bool:

@@ -9,6 +9,7 @@ from admission.github import login
 from admission.github.login import GITHUB, Environment
 from remote_child.git.repository import Repository
 from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.text import bare
 
 _HOST = r"[a-z0-9][a-z0-9._-]*"
 _NAME = r"(?P<name>[a-z0-9_][a-z0-9_.-]*/(?!\.+(?:\.git)?/?\Z)[a-z0-9_.-]+?)(?:\.git)?/?"
@@ -32,7 +33,7 @@ class Repo(NamedTuple):
 
 def parse_repo(text: str, env: Environment) -> Repo:
     """From `OWNER/REPO`, `HOST/OWNER/REPO`, or a URL that git could clone."""
-    typed = text[:400].strip("\ufeff\"' \t\r\n")
+    typed = bare(text[:400])
     if not (found := _SHORT.fullmatch(typed) or _WEB.fullmatch(typed) or _SSH.fullmatch(typed)):
         shown = typed.rpartition("@")[2]  # a pasted URL may hold a token
         raise RemoteChildError(
