@@ -1,12 +1,10 @@
 """A child as a parent: a root's own client, with its calls carried under the lease."""
 
-import asyncio
 import hashlib
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
@@ -14,8 +12,7 @@ from remote_child import views
 from remote_child.client import child as handles
 from remote_child.client.channel import Channel, T, encode_arguments
 from remote_child.client.parent import BaseParent, SpawnOptions
-from remote_child.client.tasks import Duration, Workspace, seconds
-from remote_child.client.waiting import NO_ANSWER, OVERDUE
+from remote_child.client.tasks import Workspace
 from remote_child.git.snapshot import SNAPSHOT, SPARE
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Call, Put
@@ -34,7 +31,7 @@ Run = Callable[[Coroutine[Any, Any, Any]], Coroutine[Any, Any, Any]]
 class LeasedChannel:
     """While the service is away, a call waits for it. `run` takes work to the session's thread."""
 
-    on_host = False
+    on_host = gives_up = False
 
     def __init__(self, session: Session, run: Run) -> None:
         self._session, self._run = session, run
@@ -93,16 +90,6 @@ class AsParent(BaseParent):
                     inputs[f"{CHANGES}{self._child.identity.depth}"] = await self.upload(patch)
         return Workspace(inputs, f"the workspace of {self._child.identity.name}" if inputs else "no files")
 
-    async def wait(
-        self,
-        children: Iterable[handles.Child | str],
-        *,
-        mode: Literal["any", "all"] = "all",
-        timeout: Duration | None = None,
-    ) -> views.Waited:
-        async with _answered_within(timeout):
-            return await super().wait(children, mode=mode, timeout=timeout)
-
     async def pass_up(self, request_id: str) -> views.Request:
         """Hand a request to this child's own parent. The answer goes straight back to whoever asked."""
         return await self.channel.call("pass_up", views.Request, id=request_id.strip())
@@ -116,10 +103,6 @@ class _Below(handles.Child):
         super().__init__(channel, info)
         self._giver = giver
 
-    async def wait(self, timeout: Duration | None = None) -> views.ChildInfo:
-        async with _answered_within(timeout):
-            return await super().wait(timeout)
-
     async def apply(
         self, *, branch: str | None = None, conflicts: bool = False, folder: str | Path | None = None
     ) -> "Applied":
@@ -132,13 +115,3 @@ class _Below(handles.Child):
                 Code.INVALID, "This child has no workspace to apply it to. Work inside `workspace(child)`."
             )
         return await super().apply(branch=branch, conflicts=conflicts, folder=folder)
-
-
-@asynccontextmanager
-async def _answered_within(timeout: Duration | None) -> AsyncIterator[None]:
-    limit = seconds(timeout)
-    try:
-        async with asyncio.timeout(None if limit is None else limit + OVERDUE):
-            yield
-    except TimeoutError:
-        raise RemoteChildError(Code.SERVICE_UNAVAILABLE, NO_ANSWER) from None

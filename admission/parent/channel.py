@@ -37,6 +37,8 @@ class _Problem(msgspec.Struct):
 class Channel(ABC):
     """Subclasses carry the bytes. Everything that they have in common is here."""
 
+    gives_up = True
+
     def __init__(self, token: str = "", *, patience: float = 30) -> None:
         self.token = token
         self.session_id: str | None = None

@@ -20,6 +20,7 @@ class Answer(Protocol):
 
 class Channel(Protocol):
     on_host: bool  # the service runs as this user on this machine
+    gives_up: bool  # False: a call waits for as long as the service is away
 
     async def call(self, name: str, result: type[T], /, key: str | None = None, **arguments: Any) -> T: ...
 

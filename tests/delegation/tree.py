@@ -86,7 +86,7 @@ class Node(BaseParent):
 
 
 class _Channel:
-    on_host = False
+    on_host = gives_up = False
 
     def __init__(self, worker):
         self._worker = worker

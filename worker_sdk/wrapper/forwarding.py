@@ -16,7 +16,7 @@ class _Answer(NamedTuple):
 
 
 class _Forwarded:
-    on_host = False
+    on_host = gives_up = False
 
     async def call(self, name: str, result: type[T], /, key: str | None = None, **arguments: Any) -> T:
         return msgspec.json.decode((await self.send(name, key, **arguments)).body, type=result)
