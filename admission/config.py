@@ -15,6 +15,7 @@ from admission.target_tables import checked_target, with_words
 from admission.targets import Target, Targets
 from admission.verifiers import DEFAULT_ISSUERS, Issuer, check_issuers
 from remote_child.addresses import is_loopback
+from remote_child.listening import host_and_port
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import Limits, bounds
 from remote_child.protocol.units import MIB, parse_duration
@@ -73,16 +74,6 @@ def parse_config(data: bytes) -> Config:
         raise _mistake(f"It is not valid TOML: {error}. Mend that line.") from None
     except RemoteChildError as error:
         raise _mistake(error.message) from None
-
-
-def host_and_port(listen: str) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{listen}")
-        if parts.hostname and parts.port is not None and parts.netloc == listen:
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise _mistake(f'{listen!r:.80} is not HOST:PORT. Write it like "127.0.0.1:8740".')
 
 
 def read_table(table: object, kind: type[S], where: str) -> S:

@@ -13,24 +13,10 @@ from admission.parent import Parent
 from admission.parent.blocking_channel import BlockingChannel, run
 from admission.parent.channel import LocalService, names_remote_service
 from admission.parent.parent import parent_name
-from remote_child.protocol.errors import RemoteChildError
-from remote_child.protocol.units import parse_duration
 from remote_child.text import inert, json_text
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
 
-
-class _Duration(click.ParamType[float]):
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        try:
-            return parse_duration(value)
-        except RemoteChildError as error:
-            self.fail(error.message, param, ctx)
-
-
-DURATION = _Duration()
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

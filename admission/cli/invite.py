@@ -5,10 +5,11 @@ from typing import IO, Any
 import click
 
 from admission import views
-from admission.cli.common import DURATION, as_parent_with_loop, json_option, note, print_json, say
+from admission.cli.common import as_parent_with_loop, json_option, note, print_json, say
 from admission.cli.display import until
 from admission.cli.task_options import read_task, task_options
 from admission.parent import Parent
+from remote_child.options import DURATION
 
 _ID = click.IntRange(1)
 _GITHUB = (

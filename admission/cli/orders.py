@@ -4,10 +4,11 @@ import click
 import msgspec
 
 from admission import views
-from admission.cli.common import DURATION, as_parent, json_option, note, print_json, report, say, typed
+from admission.cli.common import as_parent, json_option, note, print_json, report, say, typed
 from admission.cli.display import local_time, outcome
 from admission.cli.wait import ASKS
 from admission.parent import Child, Parent
+from remote_child.options import DURATION
 
 _STATUS = {
     "queued": "Its worker does not have it yet",

@@ -7,9 +7,10 @@ from typing import Literal
 import click
 
 from admission import views
-from admission.cli.common import DURATION, as_parent, json_option, note, print_json, say
+from admission.cli.common import as_parent, json_option, note, print_json, say
 from admission.cli.display import Live, children_table, how_to_settle, outcome, question
 from admission.parent import Parent
+from remote_child.options import DURATION
 from remote_child.text import one_line
 
 NOT_COMPLETED, ASKS, TIMED_OUT = 1, 3, 124
