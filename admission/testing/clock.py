@@ -2,8 +2,9 @@
 
 import asyncio
 import heapq
+import io
 import itertools
-import re
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -12,9 +13,8 @@ from pathlib import Path
 
 from remote_child.clock import Clock
 
-_THREADS = Path("/proc/self/task")
-_CAN_SEE_THREADS = _THREADS.exists()
-_ACTIVITY = re.compile(rb"State:\s+(\w)|ctxt_switches:\s+(\d+)")
+_THREADS = "/proc/self/task"
+_CAN_SEE_THREADS = Path(_THREADS).exists()
 _LONGEST_SETTLE = 5  # real seconds: a thread that never rests must not hang the test
 
 
@@ -99,11 +99,11 @@ def _resting_threads() -> list[object] | None:
     """A value that changes whenever another thread has run, or None while one is running or syncing."""
     marks: list[object] = []
     # The kernel's list, because Python's has no id yet for a thread that is starting.
-    for thread in _THREADS.iterdir() if _CAN_SEE_THREADS else ():
-        if int(thread.name) != threading.get_native_id():
-            with suppress(OSError):  # it has just ended
-                found = _ACTIVITY.findall((thread / "status").read_bytes())
-                if found[0][0] in b"RD":
+    for thread in os.listdir(_THREADS) if _CAN_SEE_THREADS else ():  # noqa: PTH208 (paths double its cost)
+        if int(thread) != threading.get_native_id():
+            with suppress(OSError), io.FileIO(f"{_THREADS}/{thread}/status") as file:  # it may have ended
+                status = file.read(8192)
+                if b"State:\tR" in status or b"State:\tD" in status:
                     return None
-                marks.append(found)
+                marks.append(status.partition(b"voluntary_ctxt_switches")[2])
     return marks

@@ -9,8 +9,8 @@ from admission.home import credential
 from admission.parent import Parent
 from admission.parent.http_channel import HttpChannel
 from admission.server.control_app import control_app, on_this_host
+from admission.server.job_server import serving_jobs
 from admission.server.listeners import serving, url_of
-from admission.server.worker_app import worker_app
 from admission.service.route import FRAMES_PATH
 from admission.testing.memory import MemoryService
 from remote_child.protocol.sealing import Unsealed
@@ -57,20 +57,15 @@ class Listeners:
 
     @asynccontextmanager
     async def open(self):
-        apps = (
-            worker_app(lambda request: self.behind.exchange(request)),
-            control_app(self, on_this_host(_SECRET)),
-        )
         async with AsyncExitStack() as stack:
-            urls = []
-            for app in apps:
-                listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            jobs, parents = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
+            for listener in jobs, parents:
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await stack.enter_async_context(serving(app, listener))
-                urls.append(url_of(listener))
-            self.for_jobs, for_parents = urls
+            await stack.enter_async_context(serving_jobs(lambda request: self.behind.exchange(request), jobs))
+            await stack.enter_async_context(serving(control_app(self, on_this_host(_SECRET)), parents))
+            self.for_jobs = url_of(jobs)
             self.control = await stack.enter_async_context(client())
-            self.control.base_url = for_parents
+            self.control.base_url = url_of(parents)
             yield self
 
     async def call(self, *call):

@@ -45,6 +45,6 @@ def wiring(request):
 
 
 @pytest_asyncio.fixture(loop_scope="session")
-async def world(wiring, tmp_path):
-    async with World.open(tmp_path, *wiring) as opened:
+async def world(wiring):
+    async with World.open(*wiring) as opened:
         yield opened

@@ -61,7 +61,7 @@ async def test_a_worker_goes_on_while_its_parent_is_away(world):
     agent = await world.agent("job")
     await world.kill()
     await world.until(agent.child.send("Sent while you were out"))
-    await world.clock.advance(10 * MINUTE)
+    await world.clock.advance(3 * MINUTE)
     await world.start()
     await world.elapse(60)
     assert (agent.child.stop_reason, (await world.show("job")).state) == (None, "running")

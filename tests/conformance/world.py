@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.frames import Heartbeat
 from remote_child.protocol.replies import Refusal
 from remote_child.protocol.sealing import Unsealed
+from tests.scratch import SCRATCH
 from worker_sdk import MemoryTransport, admit
 
 
@@ -78,8 +81,9 @@ class World(MemoryService):
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, folder, carrier, database):
+    async def open(cls, carrier, database):
         async with AsyncExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(dir=SCRATCH)))
             world = cls(folder, stack.enter_context(database.empty(Config())), carrier, database)
             await stack.enter_async_context(world)
             await stack.enter_async_context(carrier.joined(world))

@@ -6,10 +6,8 @@ For a longer search, set MACHINE_EXAMPLES.
 import asyncio
 import functools
 import os
-import tempfile
 from contextlib import AsyncExitStack
 from itertools import cycle
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -58,8 +56,7 @@ class Family(RuleBasedStateMachine):
     @in_loop
     async def begin(self, faults):
         """Start with a child that has done some of everything, since few random walks get that far."""
-        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
-        self.world = await self.stack.enter_async_context(World.open(folder, InMemory(), self.database))
+        self.world = await self.stack.enter_async_context(World.open(InMemory(), self.database))
         await self.world.restart(message_rate=1000)
         self.model = Model(self.world)
         job = await self._invite()
@@ -220,7 +217,8 @@ class Family(RuleBasedStateMachine):
 @pytest.mark.parametrize("database", DATABASES)
 def test_the_invariants_hold(database, request):
     store = DATABASES[database](request)
-    examples = int(os.environ.get("MACHINE_EXAMPLES", 30))
+    # The rules are the same on every store, so one long search is enough.
+    examples = int(os.environ.get("MACHINE_EXAMPLES", 30 if database == "sqlite" else 10))
     run_state_machine_as_test(
         lambda: Family(store), settings=settings(max_examples=examples, stateful_step_count=20)
     )

@@ -17,6 +17,7 @@ import psycopg
 import pytest
 
 from tests.laptop import eventually
+from tests.scratch import SCRATCH
 
 PASSWORD = "hunter2-s3cret"
 # Defaults that would lose writes or break the locking, were the store to rely on them.
@@ -46,8 +47,8 @@ def programs():
 
 
 class PostgresServer:
-    def __init__(self):
-        self.port, self._folder = free_port(), Path(tempfile.mkdtemp(dir="/tmp", prefix="postgres-"))
+    def __init__(self, under="/tmp"):
+        self.port, self._folder = free_port(), Path(tempfile.mkdtemp(dir=under, prefix="postgres-"))
         self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         self._process, self._as = None, {"cwd": self._folder, "stdout": subprocess.DEVNULL}
         (self._folder / "password").write_text(PASSWORD)
@@ -103,6 +104,6 @@ def shared_server():
     """One for the whole run."""
     if not programs():
         pytest.skip("PostgreSQL's initdb is not on PATH")
-    server = PostgresServer().__enter__()
+    server = PostgresServer(SCRATCH).__enter__()
     atexit.register(server.__exit__)
     return server
