@@ -36,5 +36,7 @@ def json_text(value: object, indent: int = 2) -> str:
     import msgspec  # most of a worker's subcommands start without it
 
     text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    if text.isascii() and "\x7f" not in text:  # far quicker to tell than by the pattern
+        return text
     # JSON may leave C1 controls and direction marks raw, and a terminal would act on them.
     return ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
