@@ -34,7 +34,7 @@ def worker_app(exchange: Callable[[bytes], Awaitable[bytes]]) -> ASGIApp:
 
 
 async def read_body(receive: Receive, limit: int) -> bytes | None:
-    """The request's body, or None as soon as it is known to pass `limit`."""
+    """The request's body, or None as soon as it is known to pass `limit`, or if its sender has gone."""
     message = await receive()
     pieces = [message.get("body", b"")]
     size = len(pieces[0])
@@ -44,4 +44,4 @@ async def read_body(receive: Receive, limit: int) -> bytes | None:
                 message = await receive()
                 pieces.append(message.get("body", b""))
                 size += len(pieces[-1])
-    return b"".join(pieces) if size <= limit else None
+    return b"".join(pieces) if size <= limit and message["type"] == "http.request" else None

@@ -162,6 +162,16 @@ def test_the_control_api_needs_a_credential_and_is_not_on_the_jobs_port(laptop):
             assert status(altered) == 401
 
 
+def test_a_call_that_is_cut_off_before_its_arguments_is_not_made_without_them(laptop):
+    laptop.run("status")
+    running = Home(laptop.home).running()
+    headers = f"authorization: Bearer {credential(running.secret, 'default', operator=True)}"
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(running.socket)
+        line.sendall(f"POST /v1/rotate_keys HTTP/1.1\r\n{headers}\r\ncontent-length: 21\r\n\r\n".encode())
+    assert b"keys_rotated" not in laptop.run("audit").stdout
+
+
 def test_junk_and_oversize_posts_get_a_plain_refusal(laptop):
     address = laptop.json("status")["address"]
     assert httpx.post(address, content=b"junk").status_code == 400
