@@ -15,8 +15,9 @@ from typing import cast
 import httptools
 
 from admission.server.health import PROBED, Health
-from admission.server.listeners import BACKLOG, FINISH_SECONDS, IDLE_SECONDS
+from admission.server.listeners import FINISH_SECONDS, IDLE_SECONDS
 from admission.service.route import FRAMES_PATH
+from remote_child.listening import BACKLOG
 from remote_child.protocol.limits import LARGEST_FRAME
 from remote_child.protocol.sealing import Unsealed
 from remote_child.protocol.units import KIB

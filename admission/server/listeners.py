@@ -20,12 +20,11 @@ from typing import NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
-from admission.config import host_and_port
 from admission.home import Home
 from remote_child.addresses import is_loopback
+from remote_child.listening import BACKLOG, bind
 from remote_child.protocol.errors import Code, RemoteChildError
 
-BACKLOG = 4096
 IDLE_SECONDS = 75
 FINISH_SECONDS = 5
 _LONGEST_SOCKET_PATH = 100
@@ -36,18 +35,6 @@ class Door(NamedTuple):
     app: ASGIApp
     listener: socket.socket
     tls: ssl.SSLContext | None = None
-
-
-def bind(listen: str, remedy: str) -> socket.socket:
-    host, port = host_and_port(listen)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except (OSError, UnicodeError) as error:
-        why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise RemoteChildError(
-            Code.SERVICE_UNAVAILABLE, f"Cannot listen on {listen}: {why}. {remedy}"
-        ) from None
 
 
 def bind_kept_port(home: Home, *, may_move: bool) -> socket.socket:

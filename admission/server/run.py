@@ -32,6 +32,7 @@ from admission.server.remote_parents import Certificate, from_elsewhere
 from admission.service import Service, open_service
 from admission.service.route import FRAMES_PATH
 from admission.store import Store
+from remote_child.listening import bind
 from remote_child.open_files import allow_many_connections
 from remote_child.protocol.errors import Code, RemoteChildError
 
@@ -155,7 +156,7 @@ def _bind_for_jobs(home: Home, config: Config, unfinished: bool) -> socket.socke
 
 
 def _bind(home: Home, key: str, address: str) -> socket.socket:
-    return listeners.bind(address, f"End what is using it, or change `{key}` in {home.config}.")
+    return bind(address, f"End what is using it, or change `{key}` in {home.config}.")
 
 
 @contextmanager
