@@ -22,9 +22,9 @@ from admission.page.board import Board
 from admission.page.calls import Calls, decode
 from admission.page.keys import Keys
 from admission.parent import Parent
+from admission.server.bodies import read_body
 from admission.server.control_app import refusal
 from admission.server.listeners import serving, url_of
-from admission.server.worker_app import read_body
 from remote_child.clock import Clock
 from remote_child.listening import bind
 from remote_child.protocol.errors import Code, RemoteChildError

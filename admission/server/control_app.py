@@ -15,7 +15,7 @@ from admission.control import Control
 from admission.control.context import Json
 from admission.home import credential
 from admission.rules.family import Caller
-from admission.server.worker_app import read_body
+from admission.server.bodies import read_body
 from remote_child.protocol.errors import LIMITS, Code, RemoteChildError
 from remote_child.protocol.units import MIB
 

@@ -4,12 +4,11 @@ import asyncio
 import os
 import socket
 import sys
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import psutil
-import uvicorn
 
 from admission import Parent
 from admission.config import Config
@@ -17,7 +16,7 @@ from admission.control import Control
 from admission.control.context import Json
 from admission.parent.channel import Answer, Channel
 from admission.rules.family import Caller
-from admission.server.worker_app import worker_app
+from admission.server.job_server import serving_jobs
 from admission.service import FRAMES_PATH, open_service
 from admission.unsealing import unseal
 from remote_child.protocol.frames import decode_frame
@@ -65,12 +64,6 @@ class _DirectChannel(Channel):
 
     async def _reconnect(self):
         raise AssertionError("a direct call is never lost")
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self):
-        yield
 
 
 class Desk:
@@ -164,16 +157,9 @@ async def listening(desk):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         desk.service.route.local = f"http://127.0.0.1:{listener.getsockname()[1]}{FRAMES_PATH}"
-        server = _Server(
-            uvicorn.Config(worker_app(desk.exchange), lifespan="off", log_config=None, ws="none")
-        )
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield desk
-        finally:
-            await desk.close()
-            desk.service.release_waiters()
-            server.should_exit = server.force_exit = True
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()  # a frame that a test holds for ever would keep it open
-            await serving
+        async with serving_jobs(desk.exchange, listener):
+            try:
+                yield desk
+            finally:
+                await desk.close()
+                desk.service.release_waiters()
