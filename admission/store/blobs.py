@@ -2,21 +2,27 @@
 
 import asyncio
 import errno
+import fcntl
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import aiofiles
 import aiofiles.os
 
+from remote_child.chunks import measure
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.limits import CHUNK
 from remote_child.protocol.units import HOUR
 from remote_child.protocol.values import Blob
+
+_FILLED = "data"
 
 
 class Blobs(Protocol):
@@ -33,20 +39,23 @@ class Blobs(Protocol):
 
 
 class FileBlobs:
+    """An upload is a folder with one file, which its chunks fill in any order and which then moves whole."""
+
     def __init__(self, folder: Path) -> None:
         self.whole, self._parts = folder / "whole", folder / "parts"
         for made in folder, self.whole, self._parts:
             made.mkdir(0o700, exist_ok=True)
+        self._upgrade()
 
     async def put(self, owner: str, blob: Blob, index: int, data: bytes, *, sync: bool = False) -> None:
         try:
-            await asyncio.to_thread(self._put, self._chunks(owner, blob), index, data, sync)
+            await asyncio.to_thread(_put, self._upload(owner, blob), index, data, sync)
         except OSError as error:
             raise _unavailable(error) from error
 
     async def keep(self, owner: str, blob: Blob) -> bool:
         try:
-            return await asyncio.to_thread(self._keep, self._chunks(owner, blob), blob)
+            return await asyncio.to_thread(_keep, self._upload(owner, blob), blob, self.whole / blob.sha256)
         except OSError as error:
             raise _unavailable(error) from error
 
@@ -68,43 +77,58 @@ class FileBlobs:
                 if not await held(name.partition(".")[0]):
                     await asyncio.to_thread(_remove_if_idle, folder / name)
 
-    def _chunks(self, owner: str, blob: Blob) -> Path:
+    def _upload(self, owner: str, blob: Blob) -> Path:
         return self._parts / f"{blob.sha256}.{hashlib.sha256(owner.encode()).hexdigest()[:32]}"
 
-    def _put(self, chunks: Path, index: int, data: bytes, durable: bool) -> None:
-        chunks.mkdir(exist_ok=True)
-        # A repeated chunk must not empty the first copy while that is being read.
-        with os.fdopen(os.open(chunks / str(index), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.write(data)
-        if durable:
-            sync(chunks / str(index), chunks, self._parts)
+    def _upgrade(self) -> None:
+        """Take over the uploads that release 0.1.0 had under way, with a file for each chunk."""
+        for chunk in list(self._parts.glob("*/[0-9]*")):
+            with suppress(OSError):  # a full disk must not keep the service from starting
+                _put(chunk.parent, int(chunk.name), chunk.read_bytes(), durable=True)
+                chunk.unlink()
 
-    def _keep(self, chunks: Path, blob: Blob) -> bool:
-        whole, receipt = self.whole / blob.sha256, chunks / "kept"
-        if receipt.exists() and whole.exists():
-            whole.touch()
-            return True  # asked again, before the first answer was recorded
-        chunks.mkdir(exist_ok=True)
-        joined, digest = chunks / f"joined.{os.urandom(4).hex()}", hashlib.sha256()
-        try:
-            with joined.open("xb") as file:
-                for index in blob.chunks:
-                    data = (chunks / str(index)).read_bytes()
-                    digest.update(data)
-                    file.write(data)
-                if Blob(digest.hexdigest(), file.tell()) != blob:
-                    return False
-            sync(joined)
-            joined.replace(whole)
-        except FileNotFoundError:
-            return receipt.exists() and whole.exists()
-        finally:
-            joined.unlink(missing_ok=True)
-        sync(self.whole)
-        receipt.touch()
-        for index in blob.chunks:
-            (chunks / str(index)).unlink(missing_ok=True)
-        return True
+
+def _put(upload: Path, index: int, data: bytes, durable: bool) -> None:
+    with _opened(upload, fcntl.LOCK_SH) as file:
+        file.seek(index * CHUNK)
+        file.write(data)
+        if durable:
+            file.flush()
+            sync(upload / _FILLED, upload, upload.parent)
+
+
+def _keep(upload: Path, blob: Blob, whole: Path) -> bool:
+    receipt = upload / "kept"  # for an owner that asks again, before the first answer was recorded
+    # No chunk may land between the hashing and the move, or it would spoil the blob for all who hold it.
+    with _opened(upload, fcntl.LOCK_EX) as file:
+        if not (receipt.exists() and whole.exists()):
+            file.truncate(blob.size)
+            with ThreadPoolExecutor(1) as meanwhile:
+                synced = meanwhile.submit(os.fsync, file)
+                found = measure(upload / _FILLED)
+            if failure := synced.exception():
+                (upload / _FILLED).unlink()  # a second sync could succeed without writing anything
+                raise failure
+            if found != blob:
+                return False
+            receipt.touch()
+            (upload / _FILLED).replace(whole)
+        whole.touch()
+        sync(whole.parent)
+    return True
+
+
+@contextmanager
+def _opened(upload: Path, lock: int) -> Iterator[BinaryIO]:
+    upload.mkdir(exist_ok=True)
+    folder = os.open(upload, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, lock)
+        os.utime(folder)  # it is in use, so it is not collected
+        with os.fdopen(os.open(upload / _FILLED, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            yield file
+    finally:
+        os.close(folder)
 
 
 def sync(*paths: Path) -> None:

@@ -1,0 +1,98 @@
+"""Artifacts' bytes in the state folder."""
+
+import asyncio
+import errno
+import hashlib
+import os
+import random
+import threading
+
+import pytest
+
+from admission.store import blobs as module
+from admission.store.blobs import FileBlobs
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.limits import CHUNK
+from remote_child.protocol.values import Blob
+
+DATA = random.Random(1).randbytes(2 * CHUNK + 5)
+BLOB = Blob.of(DATA)
+
+
+def chunk(index):
+    return DATA[index * CHUNK : (index + 1) * CHUNK]
+
+
+async def put(blobs, *indexes, owner="me"):
+    for index in indexes:
+        await blobs.put(owner, BLOB, index, chunk(index))
+
+
+async def stored(blobs):
+    return b"".join([await blobs.get(BLOB, index) for index in BLOB.chunks])
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    return FileBlobs(tmp_path)
+
+
+async def test_a_blob_is_kept_once_its_owner_has_sent_every_chunk(blobs):
+    await put(blobs, 2, 0)
+    await put(blobs, 1, owner="another")
+    assert not await blobs.keep("me", BLOB)
+    await put(blobs, 1)
+    assert await asyncio.gather(blobs.keep("me", BLOB), blobs.keep("me", BLOB)) == [True, True]
+    assert not await blobs.keep("another", BLOB)
+    assert await stored(blobs) == DATA
+
+
+async def test_a_wrong_chunk_that_comes_during_or_after_the_hashing_spoils_nothing(blobs, monkeypatch):
+    hashed, proceed, measure = threading.Event(), threading.Event(), module.measure
+
+    def pausing(path):
+        found = measure(path)
+        hashed.set()
+        proceed.wait()
+        return found
+
+    monkeypatch.setattr(module, "measure", pausing)
+    await put(blobs, *BLOB.chunks)
+    keeping = asyncio.create_task(blobs.keep("me", BLOB))
+    await asyncio.to_thread(hashed.wait)
+    spoiling = asyncio.create_task(blobs.put("me", BLOB, 0, bytes(CHUNK)))
+    await asyncio.wait([spoiling], timeout=0.1)
+    proceed.set()
+    assert await asyncio.gather(keeping, spoiling) == [True, None]
+    assert await blobs.keep("me", BLOB)
+    assert await stored(blobs) == DATA
+
+
+async def test_a_chunk_sent_under_a_wrong_size_does_not_block_the_true_blob(blobs):
+    await blobs.put("me", Blob(BLOB.sha256, 9 * CHUNK), 8, bytes(CHUNK))
+    await put(blobs, *BLOB.chunks)
+    assert await blobs.keep("me", BLOB)
+    assert await stored(blobs) == DATA
+
+
+async def test_bytes_whose_sync_failed_are_not_kept_by_asking_again(blobs, monkeypatch):
+    def failing(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await put(blobs, *BLOB.chunks)
+    with monkeypatch.context() as patched, pytest.raises(RemoteChildError) as raised:
+        patched.setattr(os, "fsync", failing)
+        await blobs.keep("me", BLOB)
+    assert raised.value.code == Code.STORE_FULL
+    assert not await blobs.keep("me", BLOB)
+
+
+async def test_an_upload_begun_with_a_file_for_each_chunk_can_be_finished(tmp_path):
+    upload = tmp_path / "parts" / f"{BLOB.sha256}.{hashlib.sha256(b'me').hexdigest()[:32]}"
+    upload.mkdir(parents=True)
+    for index in 0, 2:
+        (upload / str(index)).write_bytes(chunk(index))
+    blobs = FileBlobs(tmp_path)
+    await put(blobs, 1)
+    assert await blobs.keep("me", BLOB)
+    assert await stored(blobs) == DATA
