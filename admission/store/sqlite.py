@@ -77,11 +77,15 @@ class SqliteStore:
             topics: set[str] = set()
             try:
                 self._writer.execute("BEGIN IMMEDIATE")
+                changes = self._writer.total_changes
                 asked, now = self._clock.steady(), self._clock.now()
                 if first := self._prelude(now, asked):
                     self._apply(first, now, topics)
                 results = [self._apply(rule, now, topics) for rule, _ in batch]
-                await asyncio.get_running_loop().run_in_executor(self._syncer, self._writer.commit)
+                if self._writer.total_changes == changes:
+                    self._writer.commit()  # there is nothing to sync
+                else:
+                    await asyncio.get_running_loop().run_in_executor(self._syncer, self._writer.commit)
             except (sqlite3.Error, RuntimeError) as error:
                 with suppress(sqlite3.Error):
                     self._writer.rollback()
