@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
 from typing import Protocol
 
 import httpx
 
 from remote_child import __version__
 from remote_child.http import client_for
-from remote_child.protocol.limits import LARGEST_FRAME
+from remote_child.protocol.limits import CHUNK, LARGEST_FRAME
 
 # A heartbeat's reply can carry a full queue of commands.
 _LONGEST_REPLY = 16 * LARGEST_FRAME
+_HEAD_START = 0.001  # seconds, about what it takes to hand one chunk to its socket
 
 
 class Unreachable(Exception):
@@ -47,13 +50,23 @@ class HttpTransport:
     """Posts to the service, or to a relay in front of it. An injected `client` is the caller's to close."""
 
     def __init__(self, address: str, client: httpx.AsyncClient | None = None) -> None:
-        self._address = address
         self._client = client or http_client(address)
+        headers = {"content-type": "application/octet-stream", "accept-encoding": "identity"}
+        # Built once, since that is a sixth of what httpx spends on a request.
+        blank = self._client.build_request("POST", address, headers=headers)
+        del blank.headers["content-length"]
+        self._post = partial(
+            httpx.Request, "POST", blank.url, headers=blank.headers, extensions=blank.extensions
+        )
+        self._pacing = asyncio.Lock()
 
     async def exchange(self, request: bytes) -> bytes:
-        headers = {"content-type": "application/octet-stream", "accept-encoding": "identity"}
+        if len(request) >= CHUNK:
+            # Chunks that start together also end together, and each side then idles while the other works.
+            await self._pacing.acquire()
+            asyncio.get_running_loop().call_later(_HEAD_START, self._pacing.release)
         try:
-            async with self._client.stream("POST", self._address, content=request, headers=headers) as answer:
+            async with aclosing(await self._client.send(self._post(content=request), stream=True)) as answer:
                 reply = bytearray()
                 async for piece in answer.aiter_bytes():
                     reply += piece
