@@ -12,6 +12,7 @@ from remote_child.protocol.limits import CHUNK
 from remote_child.protocol.values import Blob
 
 IN_FLIGHT = 4
+OUTPUT_IN_FLIGHT = 8  # at most. Each frame of output waits for a sync, which those behind it can share
 
 
 def measure(path: Path) -> Blob:

@@ -31,6 +31,7 @@ class _Upload(Entry):
         self.copy, self._channel, self._done = copy, channel, done
         self.needs_chunks = True
         self.awaited = True
+        self._repeated = False
 
     def companions(self) -> Iterator[Put]:
         return map(self._put, self.body.blob.chunks)
@@ -38,6 +39,13 @@ class _Upload(Entry):
     async def prepare(self) -> None:
         if self.needs_chunks:
             await chunks.each_chunk(self.body.blob, lambda index: self._channel.deliver(self._put(index)))
+
+    def goes_again(self, refusal: RemoteChildError) -> bool:
+        # Chunks are synced only once they are named, so a power cut at the parent can lose accepted ones.
+        if refusal.code != Code.HASH_MISMATCH or self._repeated:
+            return False
+        self._repeated = self.needs_chunks = True
+        return True
 
     def conclude(self) -> None:
         self.copy.close()

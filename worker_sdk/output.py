@@ -9,11 +9,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from remote_child.chunks import IN_FLIGHT
+from remote_child.chunks import OUTPUT_IN_FLIGHT
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Leased, Output
 from remote_child.protocol.limits import CHUNK
-from remote_child.protocol.replies import Reply
 from remote_child.protocol.units import format_size
 from remote_child.protocol.values import Blob
 from worker_sdk.channel import Channel
@@ -24,6 +23,7 @@ Echo = Callable[[bytes], object]
 
 # Each frame costs the parent a sync, so small writes that come close together travel together.
 _GATHER_SECONDS = 0.02
+_BRISK_SECONDS = 2
 
 
 class Spool:
@@ -36,6 +36,7 @@ class Spool:
         self._lock = threading.Lock()
         self._hash = hashlib.sha256()
         self._size = self._sent = 0
+        self._window = 1  # frames in flight
         self._closed = self._waking = False
         self._grown = asyncio.Event()
         self._urgent = asyncio.Event()  # a full frame is ready, or the last one
@@ -91,25 +92,32 @@ class Spool:
 
     async def _burst(self) -> None:
         """Send one frame, and a few behind it while there are full ones, so that round trips overlap."""
-        flights: deque[tuple[int, asyncio.Task[Reply]]] = deque()
+        flights: deque[tuple[int, asyncio.Task[None]]] = deque()
         end = self._sent
 
         def launch() -> None:
             nonlocal end
             piece = self._piece(end)
             end += len(piece.data)
-            flights.append((end, asyncio.create_task(self._channel.deliver(piece))))
+            flights.append((end, asyncio.create_task(self._send(piece))))
 
         try:
             launch()
             while flights:
-                while len(flights) < IN_FLIGHT and self._size - end >= CHUNK:
+                while len(flights) < self._window and self._size - end >= CHUNK:
                     launch()
                 await flights[0][1]
                 self._sent = flights.popleft()[0]
         finally:
             with suppress(RemoteChildError):  # the first refusal is the one to act on
                 await cancel(*(flight for _, flight in flights))
+
+    async def _send(self, piece: Output) -> None:
+        began = self._channel.clock.steady()
+        await self._channel.deliver(piece)
+        # Frames in flight share the link, and on a slow one too many would all run out of time.
+        brisk = self._channel.clock.steady() - began < _BRISK_SECONDS
+        self._window = min(self._window + 1, OUTPUT_IN_FLIGHT) if brisk else max(1, self._window // 2)
 
     def _wake(self) -> None:
         self._waking = False

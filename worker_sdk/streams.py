@@ -45,6 +45,10 @@ class Entry:
     async def prepare(self) -> None:
         """Deliver the companions."""
 
+    def goes_again(self, refusal: RemoteChildError) -> bool:
+        """Whether to start over after this refusal, as a new frame."""
+        return False
+
     def conclude(self) -> None:
         self.settled.set()
 
@@ -92,6 +96,9 @@ class OrderedStream:
                 except RemoteChildError as refusal:
                     entry.refusal = refusal  # a refused operation uses up its number too
                 self._used += 1
+                if entry.refusal and entry.goes_again(entry.refusal):
+                    entry.refusal, entry.key = None, new_key()
+                    continue
             except RemoteChildError as refusal:
                 entry.refusal = refusal
             self.waiting.popleft()

@@ -15,7 +15,7 @@ from admission.store import Store, Tx
 from admission.store.blobs import Blobs
 from admission.store.records import Attempt, Child
 from admission.store.signals import news_of, orders_for
-from remote_child.chunks import IN_FLIGHT
+from remote_child.chunks import OUTPUT_IN_FLIGHT
 from remote_child.clock import Clock
 from remote_child.protocol import frames
 from remote_child.protocol.errors import Code, RemoteChildError
@@ -125,7 +125,7 @@ class Operations:
 
     async def _wait_for_turn(self, id: str, attempt: Attempt, output: frames.Output) -> None:
         """A worker keeps a few full frames in flight, so one that has overtaken the others waits for them."""
-        if len(output.data) < CHUNK or not 0 < output.offset - attempt.output_size < IN_FLIGHT * CHUNK:
+        if len(output.data) < CHUNK or not 0 < output.offset - attempt.output_size < OUTPUT_IN_FLIGHT * CHUNK:
             return
 
         def stored(tx: Tx) -> int:
@@ -153,11 +153,14 @@ class Operations:
         return None
 
     async def _hash_output(self, id: str, attempt: Attempt) -> Blob:
+        def read(offset: int) -> Awaitable[bytes]:
+            return self._store.read(Tx.output, id, attempt.number, offset, LARGEST_FRAME)
+
         digest, size = hashlib.sha256(), 0
-        while data := await self._store.read(Tx.output, id, attempt.number, size, LARGEST_FRAME):
-            digest.update(data)
+        data = await read(0)
+        while data:
             size += len(data)
-            await asyncio.sleep(0)  # a read need not yield, and this may be gigabytes
+            _, data = await asyncio.gather(asyncio.to_thread(digest.update, data), read(size))
         return Blob(digest.hexdigest(), size)
 
     async def _heartbeat(self, root: str, id: str, arrival: Arrival, beat: frames.Heartbeat) -> Reply:

@@ -1,0 +1,70 @@
+"""Large output and files, over links and disks that are less than perfect."""
+
+import asyncio
+import random
+
+import pytest
+
+from remote_child.chunks import OUTPUT_IN_FLIGHT
+from remote_child.protocol.errors import Code, RemoteChildError
+from remote_child.protocol.frames import Artifact, Output
+from remote_child.protocol.limits import CHUNK
+from tests.worker.desk import until
+
+DATA = random.Random(1).randbytes(30 * CHUNK)
+
+
+def losing_chunks(desk, times):
+    """As after a power cut, the chunks are gone by the time that they are named."""
+    losses = iter(range(times))
+
+    async def on_frame(frame):
+        if isinstance(getattr(frame, "body", None), Artifact) and next(losses, None) is not None:
+            (upload,) = desk.folder.parent.glob("home/artifacts/parts/*/data")
+            upload.write_bytes(b"")
+
+    desk.on_frame = on_frame
+
+
+async def test_chunks_that_the_parent_accepted_and_lost_are_sent_again(memory, tmp_path):
+    child = await memory.invite()
+    losing_chunks(memory, times=1)
+    async with memory.admit() as worker:
+        await worker.artifact("file", DATA[: 2 * CHUNK])
+    assert (await child.fetch("file", tmp_path / "file")).verified
+    assert (tmp_path / "file").read_bytes() == DATA[: 2 * CHUNK]
+    assert not (await memory.parent.child(child.name)).info.attempts[0].missing_frames
+
+
+async def test_chunks_that_are_lost_again_are_an_error(memory):
+    await memory.invite()
+    losing_chunks(memory, times=2)
+    async with memory.admit() as worker:
+        with pytest.raises(RemoteChildError) as raised:
+            await worker.artifact("file", b"Gone")
+        assert raised.value.code == Code.HASH_MISMATCH
+        await worker.artifact("file", b"Gone")
+
+
+@pytest.mark.parametrize(("round_trip", "widest"), [(0.1, OUTPUT_IN_FLIGHT), (3, 1)])
+async def test_output_keeps_as_many_frames_in_flight_as_the_link_can_carry(memory, round_trip, widest):
+    child, flying, counts = await memory.invite(), set(), []
+
+    async def on_frame(frame):
+        if isinstance(body := getattr(frame, "body", None), Output):
+            flying.add(body.offset)
+            counts.append(len(flying))
+            await memory.clock.sleep(round_trip)
+            flying.remove(body.offset)
+
+    async def arrived():
+        await memory.clock.advance(round_trip)
+        return flushing.done()
+
+    memory.on_frame = on_frame
+    async with memory.admit() as worker:
+        worker.write(DATA)
+        flushing = asyncio.create_task(worker.flush())
+        await until(arrived)
+    assert max(counts) == widest
+    assert await child.logs() == DATA
