@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from remote_child import views
 from remote_child.client.channel import Channel
 from remote_child.client.tasks import Duration, environment, seconds
-from remote_child.client.waiting import HOLD, events, holding, wait
+from remote_child.client.waiting import HOLD, events, holds, wait
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.values import Blob
 
@@ -55,13 +55,12 @@ class Child:
 
     async def receipt(self, number: int, *, timeout: Duration | None = 0) -> views.Receipt:
         """A command's receipt, once it is applied or dead, the child has a request open, or at `timeout`."""
-        async with holding(self._channel, timeout) as holds:
-            for hold in holds:
-                receipt = await self._channel.call(
-                    "receipt", views.Receipt, name=self.info.ref, number=number, seconds=hold
-                )
-                if receipt.ends_wait:
-                    break
+        for hold in holds(timeout):
+            receipt = await self._channel.call(
+                "receipt", views.Receipt, name=self.info.ref, number=number, seconds=hold
+            )
+            if receipt.ends_wait:
+                break
         return receipt
 
     async def receipts(self) -> list[views.Receipt]:

@@ -7,7 +7,7 @@ import msgspec
 from remote_child import views
 from remote_child.client.channel import Channel
 from remote_child.client.tasks import Duration, seconds
-from remote_child.client.waiting import holding
+from remote_child.client.waiting import holds
 
 _ONE_CALL = 500
 _RECHECK = 1.0  # an item whose claim ran out returns with no event to tell of it
@@ -33,14 +33,13 @@ class Inbox:
 
     async def claim(self, *, hold: Duration = 30, timeout: Duration | None = 0) -> views.InboxItem | None:
         """Take the oldest ready item, waiting up to `timeout`. Unacknowledged after `hold`, it returns."""
-        async with holding(self._channel, timeout) as holds:
-            for wait in holds:
-                cursor = await self._channel.call("cursor", int) if wait else 0
-                answer = await self._channel.send("claim", seconds=seconds(hold))
-                if item := msgspec.json.decode(answer.body, type=views.InboxItem | None):
-                    return item
-                if wait:
-                    await self._channel.send("news", after=cursor, seconds=min(wait, _RECHECK))
+        for wait in holds(timeout):
+            cursor = await self._channel.call("cursor", int) if wait else 0
+            answer = await self._channel.send("claim", seconds=seconds(hold))
+            if item := msgspec.json.decode(answer.body, type=views.InboxItem | None):
+                return item
+            if wait:
+                await self._channel.send("news", after=cursor, seconds=min(wait, _RECHECK))
         return None
 
     async def renew(self, item: views.InboxItem, hold: Duration = 30) -> views.InboxItem:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
 from typing import Literal
 
 from remote_child import views
@@ -11,29 +10,14 @@ from remote_child.client.tasks import Duration, seconds
 from remote_child.protocol.errors import Code, RemoteChildError
 
 HOLD = 50.0
-OVERDUE = 5.0  # how long past its timeout a child's call gives the service to answer
+OVERDUE = 5.0  # how long past its timeout a child's wait gives the service to answer
 NO_ANSWER = "The service did not answer within the timeout. Wait again."
 
 
-@asynccontextmanager
-async def holding(channel: Channel, timeout: Duration | None) -> AsyncIterator[Iterator[float]]:
+def holds(timeout: Duration | None) -> Iterator[float]:
     """How long to ask for each time, at least once and until `timeout` has passed."""
     limit = seconds(timeout)
-    holds = _holds(time.monotonic() + (float("inf") if limit is None else limit))
-    if limit is None or channel.gives_up:
-        yield holds
-        return
-
-    import asyncio
-
-    try:
-        async with asyncio.timeout(max(0, limit) + OVERDUE):
-            yield holds
-    except TimeoutError:
-        raise RemoteChildError(Code.SERVICE_UNAVAILABLE, NO_ANSWER) from None
-
-
-def _holds(deadline: float) -> Iterator[float]:
+    deadline = time.monotonic() + (float("inf") if limit is None else limit)
     yield max(0, min(HOLD, deadline - time.monotonic()))
     while (left := deadline - time.monotonic()) > 0:
         yield min(HOLD, left)
@@ -42,12 +26,22 @@ def _holds(deadline: float) -> Iterator[float]:
 async def wait(
     channel: Channel, names: list[str], mode: Literal["any", "all"], timeout: Duration | None
 ) -> views.Waited:
-    async with holding(channel, timeout) as holds:
-        for hold in holds:
+    async def ask() -> views.Waited:
+        for hold in holds(timeout):
             waited = await channel.call("wait", views.Waited, names=names, mode=mode, seconds=hold)
             if waited.why != "timeout":
                 break
-    return waited
+        return waited
+
+    if (limit := seconds(timeout)) is None or channel.gives_up:
+        return await ask()
+
+    import asyncio
+
+    try:
+        return await asyncio.wait_for(ask(), max(0, limit) + OVERDUE)
+    except TimeoutError:
+        raise RemoteChildError(Code.SERVICE_UNAVAILABLE, NO_ANSWER) from None
 
 
 async def events(channel: Channel, name: str | None, after: int, follow: bool) -> AsyncIterator[views.Event]:

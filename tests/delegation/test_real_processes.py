@@ -77,16 +77,12 @@ with admit() as child:
     below = child.as_parent.spawn("Sleep")
     print("spawned", flush=True)
     sys.stdin.readline()
-    for wait in (
-        lambda: below.wait(0.1),
-        lambda: below.receipt(1, timeout=0.1),
-        lambda: child.as_parent.wait([below], timeout=0.1),
-        lambda: child.as_parent.inbox.claim(timeout=0.1),
-    ):
+    for wait in lambda: below.wait(0.1), lambda: child.as_parent.wait([below], timeout=0.1):
         try:
             wait()
         except RemoteChildError as error:
             print(error.code, flush=True)
+    print(child.as_parent.inbox.claim().kind, flush=True)
     os._exit(0)
 """
 TARGETS = """
@@ -173,7 +169,7 @@ def test_an_async_program_hands_down_a_large_task_and_is_stopped_with_its_childr
     assert laptop.run("logs", "lead").stdout == b"600000"
 
 
-def test_a_programs_waits_time_out_while_the_service_is_away(laptop):
+def test_a_programs_wait_times_out_while_the_service_is_away_and_its_claim_outlasts_that(laptop):
     env, pipes = (
         invited_env(laptop, "--grant-on", "echo"),
         dict.fromkeys(("stdin", "stdout"), subprocess.PIPE),
@@ -182,7 +178,11 @@ def test_a_programs_waits_time_out_while_the_service_is_away(laptop):
     assert program.stdout.readline() == b"spawned\n"
     laptop.run("wait", "lead/child-1")
     laptop.run("shutdown")
-    assert program.communicate(b"\n")[0].split() == [b"service_unavailable"] * 4
+    program.stdin.write(b"\n")
+    program.stdin.flush()
+    assert [program.stdout.readline() for _ in range(2)] == [b"service_unavailable\n"] * 2
+    laptop.run("status")
+    assert program.communicate()[0] == b"outcome\n"
 
 
 def test_a_scripts_wait_times_out_while_the_service_is_away(laptop):
