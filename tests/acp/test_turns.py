@@ -1,5 +1,6 @@
 """How a turn's ending becomes the child's."""
 
+import os
 import subprocess
 import sys
 
@@ -57,6 +58,15 @@ async def test_a_providers_error_is_reported_with_the_agents_diagnostics(spawn, 
     info = await ended(child)
     assert (info.state, info.summary) == ("error", "The agent failed: API Error: 400")
     assert b"chatter on standard error" in await child.logs()
+
+
+async def test_only_the_end_of_a_flood_on_standard_error_is_kept(spawn, agent):
+    flood = 'yes flood | head -n 1000000 >&2; test -p /dev/stderr && echo "on no disk" >&2; exit 3'
+    agent.command = ["/bin/sh", "-c", flood]
+    child = await spawn(env={"PATH": os.defpath})
+    assert (await ended(child)).reason == "agent_exited"
+    tail = (await child.logs()).partition(b"standard error follows")[2].splitlines()[1:]
+    assert tail == [b"flood"] * 1363 + [b"on no disk"]
 
 
 async def test_codex_ending_a_failed_turn_as_usual_is_an_error(spawn, agent):

@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from acp import WIRE_VALIDATION_CONTEXT
@@ -71,14 +70,42 @@ class _Lines:
         self._writer.close()
 
 
+class _Diagnostics:
+    """A pipe that keeps only its end. It is read until no process holds it, so a late write kills nobody."""
+
+    def __init__(self) -> None:
+        self._source, self.sink = os.pipe()
+        self._kept, self._cut, self._open = b"", False, True
+        os.set_blocking(self._source, False)
+        asyncio.get_running_loop().add_reader(self._source, self._read)
+
+    def tail(self) -> bytes:
+        if self._open:
+            self._read()
+        # Part of a line may hold part of a secret, which masking would miss.
+        return self._kept.partition(b"\n")[2] if self._cut else self._kept
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            if piece := os.read(self._source, MIB):
+                self._cut |= len(self._kept) + len(piece) > _DIAGNOSTICS_SHOWN
+                self._kept = (self._kept + piece)[-_DIAGNOSTICS_SHOWN:]
+            else:
+                self._open = False
+                asyncio.get_running_loop().remove_reader(self._source)
+                os.close(self._source)
+
+
 @asynccontextmanager
 async def connect(job: Job, command: Sequence[str], handler: MethodHandler) -> AsyncIterator[Connection]:
     """Start the agent. Its standard error is mostly chatter, so that is shown only after a failure."""
-    diagnostics = job.scratch / "agent-stderr"
-    with diagnostics.open("ab") as file:
-        process = await replace(job, output=file.fileno()).spawn(
+    diagnostics = _Diagnostics()
+    try:
+        process = await replace(job, output=diagnostics.sink).spawn(
             command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, limit=_LONGEST_MESSAGE
         )
+    finally:
+        os.close(diagnostics.sink)
     lines = _Lines(process, job)
     connection = Connection(handler, lines)
 
@@ -94,7 +121,7 @@ async def connect(job: Job, command: Sequence[str], handler: MethodHandler) -> A
         except ConnectionError:
             raise await _why_gone(process, lines) from None
     except Failure:
-        if last_words := _tail(diagnostics):
+        if last_words := diagnostics.tail():
             job.child.note("the end of the agent's standard error follows")
             job.child.write(last_words)
         raise
@@ -122,10 +149,3 @@ async def _why_gone(process: asyncio.subprocess.Process, lines: _Lines) -> Failu
         f"The agent {how} before its work was done. Read the logs, and check that the command speaks ACP.",
         status,
     )
-
-
-def _tail(path: Path) -> bytes:
-    with path.open("rb") as file:
-        if file.seek(max(0, file.seek(0, os.SEEK_END) - _DIAGNOSTICS_SHOWN)):
-            file.readline()  # part of a line may hold part of a secret, which masking would miss
-        return file.read()
