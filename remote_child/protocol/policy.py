@@ -33,16 +33,15 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     def decide(self, operation: str) -> Literal["allow", "deny"] | None:
         """The policy's verdict, or None if the parent must be asked. A deny beats any allow."""
         kind, _, subject = operation.partition(":")
-        subject = subject.strip()
-        if kind in _PATH_KINDS:
-            subject = posixpath.normpath(subject)  # so `src/*` does not cover `src/../.env`
+        subject = _path(subject) if kind in _PATH_KINDS else subject.strip()
         whole = f"{kind}:{subject}"
         compound = kind == "execute" and bool(_SHELL_JOINT.search(subject))
         readings = {whole}
         if kind == "execute":
             readings.update(f"{kind}:{' '.join(part.split())}" for part in _SHELL_JOINT.split(subject))
 
-        if any(_matches(pattern, reading) for pattern in self.deny for reading in readings):
+        denied = {spelling for pattern in self.deny for spelling in _spellings(pattern, kind)}
+        if any(_matches(pattern, reading) for pattern in denied for reading in readings):
             return "deny"
         if compound:
             return "allow" if (_ANY_COMMAND | {whole}).intersection(self.allow) else None
@@ -57,6 +56,26 @@ class Policy(Struct, frozen=True, omit_defaults=True):
             return False
         # Read as text, its `*` can be matched only by a `*` of ours, which would match anything there.
         return any(all(_matches(own, reading) for reading in _with_bare_forms(pattern)) for own in self.allow)
+
+
+def _path(text: str) -> str:
+    """In its one spelling, so that `src/*` does not cover `src/../.env`."""
+    return posixpath.normpath(text.strip()).replace("//", "/")  # normpath leaves two at the start
+
+
+def _spellings(deny: str, kind: str) -> Iterator[str]:
+    """A deny as typed, and tidied as an operation of this kind is.
+
+    An allow is only taken as typed: tidied, `edit:./*` would reach outside the workspace.
+    """
+    yield deny
+    head, colon, subject = deny.partition(":")
+    if kind in _PATH_KINDS:
+        yield head + colon + _path(subject)
+        if subject.rstrip().endswith("/"):
+            yield head + colon + _path(f"{subject.rstrip()}*")
+    else:
+        yield head + colon + " ".join(subject.split())
 
 
 def _with_bare_forms(pattern: str) -> Iterator[str]:

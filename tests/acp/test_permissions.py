@@ -94,6 +94,19 @@ async def test_a_deny_holds_under_every_name_of_a_file(spawn, agent, desk):
     await printed(child, "[denied] edit:tests/a.py")
 
 
+async def test_a_deny_can_name_the_home_folder(spawn, agent, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    await spawn(allow=["*"], deny=["read:~/.ssh/*"])
+    await agent.begin()
+    for path, verdict in (
+        ("~/.ssh/id", "reject_once"),
+        (tmp_path / ".ssh/id", "reject_once"),
+        (tmp_path / "id", "allow_once"),
+    ):
+        agent.ask("read", path)
+        assert await agent.verdict() == verdict
+
+
 async def test_a_request_that_the_agent_withdraws_is_closed_and_the_child_works_on(spawn, agent, desk):
     child = await spawn()
     await agent.begin()

@@ -58,7 +58,7 @@ class ToolCall:
     def _on_file(self, given: str, workspace: Path) -> list[Operation]:
         kind, root = _FILE_KINDS[self.kind], os.path.realpath(workspace)
         typed = workspace / os.path.expanduser(given.strip())  # noqa: PTH111 (it must not raise)
-        tidied = os.path.normpath(typed)
+        tidied, home = os.path.normpath(typed), os.path.expanduser("~/")  # noqa: PTH111
         operations = []
         # After a symlink, `..` means one thing to the kernel and another to an agent that tidies paths.
         for real in os.path.realpath(typed), os.path.realpath(tidied):
@@ -67,7 +67,8 @@ class ToolCall:
             guarded = ".git" in subject.casefold().split("/") or (
                 kind == "edit" and is_agent_setting(subject)
             )
-            names = (subject, real, tidied, os.path.relpath(tidied, workspace))
+            names = [subject, real, tidied, os.path.relpath(tidied, workspace)]
+            names += [f"~/{path.removeprefix(home)}" for path in (real, tidied) if path.startswith(home)]
             aliases = tuple(f"{each}:{name}" for each in (kind, self.kind) for name in names)
             operations.append(Operation(f"{kind}:{subject}", inside and not guarded, aliases))
         return operations
