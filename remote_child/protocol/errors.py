@@ -144,6 +144,9 @@ class RemoteChildError(Exception):
         self.evidence = evidence
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.code, self.message), self.__dict__
+
     @property
     def retryable(self) -> bool:
         return self.code in RETRYABLE
