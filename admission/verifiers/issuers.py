@@ -19,7 +19,7 @@ class Issuer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     @property
     def iss(self) -> str:
         """The `iss` of its tokens. No known CI system ends that with a slash, but other issuers do."""
-        return self.url.strip() if self.kind in GENERIC else _bare(self.url)
+        return self.url.strip() if self.kind in GENERIC else _trimmed(self.url)
 
 
 DEFAULT_ISSUERS = (Issuer("github", "https://token.actions.githubusercontent.com"),)
@@ -58,15 +58,15 @@ def check_issuers(issuers: Sequence[Issuer]) -> None:
             )
         if "@" in urlsplit(issuer.iss).netloc or set("?#") & set(issuer.iss):
             raise invalid(f"The {issuer.kind} issuer's url has a login, query or fragment. Leave that out.")
-        if _bare(issuer.url) in seen:
+        if _trimmed(issuer.url) in seen:
             raise invalid(f"The issuer {issuer.iss} is listed twice. Keep one [[issuers]] entry for it.")
-        seen.add(_bare(issuer.url))
+        seen.add(_trimmed(issuer.url))
 
 
 def find_issuer(issuers: Sequence[Issuer], wanted: str) -> Issuer:
     """The configured issuer with this URL, or the only one of this kind."""
     wanted = typed(wanted)
-    found = [issuer for issuer in issuers if _bare(wanted) in (issuer.kind, _bare(issuer.url))]
+    found = [issuer for issuer in issuers if _trimmed(wanted) in (issuer.kind, _trimmed(issuer.url))]
     if len(found) > 1:
         urls = ", ".join(issuer.iss for issuer in found)
         raise invalid(
@@ -85,14 +85,15 @@ def github_issuer(issuers: Sequence[Issuer], host: str) -> str:
     else:
         tenant = host.endswith(".ghe.com")
         usual = f"https://token.actions.{host}" if tenant else f"https://{host}/_services/token"
-    own = [each.iss for each in issuers if each.kind == "github" and f"{each.iss}/".startswith(f"{usual}/")]
+    known = [each.iss for each in issuers if each.kind == "github"]
+    own = [url for url in known if f"{url}/".startswith(f"{usual}/")]
     if len(own) == 1:
         return own[0]
     # The default issuer would refuse this host's jobs, and only once they had started.
-    return usual if tuple(issuers) == DEFAULT_ISSUERS else "github"
+    return usual if set(known) <= {DEFAULT_ISSUERS[0].url} else "github"
 
 
-def _bare(url: str) -> str:
+def _trimmed(url: str) -> str:
     return url.strip().rstrip("/")
 
 

@@ -180,7 +180,9 @@ def test_each_github_is_matched_with_its_own_issuer():
     }
     issuers = [Issuer("github", url) for url in own.values()]
     assert {host: github_issuer(issuers, host) for host in own} == own
-    with explained(Code.INVALID, own["git.example.com"]):
-        find_issuer(DEFAULT_ISSUERS, github_issuer(DEFAULT_ISSUERS, "git.example.com"))
+    gitlab = Issuer("gitlab", "https://gitlab.com")
+    for lacking in DEFAULT_ISSUERS, [*DEFAULT_ISSUERS, gitlab], [gitlab]:
+        with explained(Code.INVALID, own["git.example.com"]):
+            find_issuer(lacking, github_issuer(lacking, "git.example.com"))
     with explained(Code.INVALID, "replaces the default"):
-        find_issuer(others := [Issuer("gitlab", "https://gitlab.com")], github_issuer(others, "github.com"))
+        find_issuer([gitlab], github_issuer([gitlab], "github.com"))
