@@ -11,6 +11,7 @@ import msgspec
 from remote_child import views
 from remote_child.client import child as handles
 from remote_child.client.channel import Channel, T, encode_arguments
+from remote_child.client.inbox import item_id
 from remote_child.client.parent import BaseParent, SpawnOptions
 from remote_child.client.tasks import Workspace
 from remote_child.git.snapshot import SNAPSHOT, SPARE
@@ -92,7 +93,7 @@ class AsParent(BaseParent):
 
     async def pass_up(self, request_id: str) -> views.Request:
         """Hand a request to this child's own parent. The answer goes straight back to whoever asked."""
-        return await self.channel.call("pass_up", views.Request, id=request_id.strip())
+        return await self.channel.call("pass_up", views.Request, id=item_id(request_id))
 
     def _handle(self, info: views.ChildInfo) -> handles.Child:
         return _Below(self.channel, info, self._child)
