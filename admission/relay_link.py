@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import ssl
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -192,6 +193,11 @@ class RelayLink:
                 return f"{relay} closed the link. If that lasts, read the relay's log."
             case TimeoutError():
                 return f"{relay} does not answer. Check this machine's network."
+            case ssl.SSLCertVerificationError():
+                return (
+                    f"{relay} has a certificate that is not trusted: {error.verify_message}. For a private "
+                    "authority, set SSL_CERT_FILE and run `remote-child shutdown`, so that it is read."
+                )
             case msgspec.DecodeError():
                 return f"{relay} sent an unreadable message. Run the same remote-child release on both."
         return f"{relay} cannot be reached: {one_line(str(error), 200)}. Check `relay` in config.toml."

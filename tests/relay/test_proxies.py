@@ -89,5 +89,5 @@ async def test_links_polls_large_frames_and_deposits_pass_over_tls(proxied_url, 
 async def test_a_certificate_that_is_not_trusted_gets_no_link(proxied_url, echo, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     async with linked(proxied_url, echo.key, echo.exchange, wait=False) as link:
-        await until(lambda: "certificate" in link.problem)
+        await until(lambda: "SSL_CERT_FILE" in link.problem)
         assert link.reach == [False]
