@@ -67,10 +67,13 @@ def main(
     Services link with the secret in REMOTE_CHILD_RELAY_TOKEN. Put a proxy with TLS in front.
     """
     from relay.app import Relay
-    from relay.lot import Lot
+    from relay.lot import FILE, Lot
 
+    data = data.expanduser()
+    if (listing or forget is not None) and not os.path.exists(data / FILE):  # noqa: PTH110 (it must not raise)
+        raise click.ClickException(f"No relay's data can be read in {data}. Give the relay's own --data.")
     try:
-        with closing(Lot(data.expanduser(), lease_quota=lease_quota, total_quota=quota)) as lot:
+        with closing(Lot(data, lease_quota=lease_quota, total_quota=quota)) as lot:
             if forget is not None:
                 lot.forget(forget.strip())
             elif listing:

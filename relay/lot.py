@@ -23,6 +23,7 @@ TOTAL_RESERVE = 64 * MIB
 _LEAST_CHARGE = 4 * KIB
 _DISK_FLOOR = 16 * MIB  # deleting a deposit takes some space too
 
+FILE = "parking.db"
 _VERSION = 1
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -160,7 +161,7 @@ class Lot:
 
 def _open(folder: Path) -> sqlite3.Connection:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    db = sqlite3.connect(folder / "parking.db", check_same_thread=False)
+    db = sqlite3.connect(folder / FILE, check_same_thread=False)
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > _VERSION:
         db.close()

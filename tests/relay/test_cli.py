@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from relay.cli import main
+from relay.lot import Lot
 from remote_child.protocol.channel import TOKEN_VARIABLE
 from tests.relay.harness import TOKEN, RelayProcess, linked, until
 
@@ -22,11 +23,17 @@ def refusal(data, *options, token=TOKEN):
         (["--listen", "8741"], "is not HOST:PORT"),
         (["--quota", "lots"], "is not a size"),
         (["--memory", "1KiB"], "Give 8 MiB or more"),
-        (["--forget", "rcs_nobody"], "No such service"),
+        (["--forget", "rcs_nobody"], "Give the relay's own --data"),
+        (["--list"], "Give the relay's own --data"),
     ],
 )
 def test_a_bad_option_is_named(tmp_path, options, named):
     assert named in refusal(tmp_path, *options)
+
+
+def test_only_a_service_that_has_linked_can_be_forgotten(tmp_path):
+    Lot(tmp_path, lease_quota=1, total_quota=1).close()
+    assert "No such service" in refusal(tmp_path, "--forget", "rcs_nobody")
 
 
 def test_it_does_not_start_without_a_token(tmp_path):
