@@ -113,6 +113,8 @@ class _Below(handles.Child):
             folder = self._giver.workspace.folder
         if folder is None:
             raise RemoteChildError(
-                Code.INVALID, "This child has no workspace to apply it to. Work inside `workspace(child)`."
+                Code.INVALID,
+                "This child has no workspace to apply it to. Spawn it from a repository, "
+                "and in Python work inside `workspace(child)`.",
             )
         return await super().apply(branch=branch, conflicts=conflicts, folder=folder)

@@ -22,6 +22,14 @@ from worker_sdk.transport import Unreachable
 GIVE_UP = 15 * MINUTE
 _TOKEN_LIFE = MINUTE
 _LONGEST_PAUSE = 10
+_NO_INVITATION = (
+    "There is no invitation. Set REMOTE_CHILD_INVITATION to one from `remote-child invite`, "
+    "or let `remote-child spawn` start this job."
+)
+_ALREADY_ADMITTED = (
+    "There is no invitation, since remote-child-worker has already admitted this job. Use its subcommands, "
+    "or start this program in its place, as a target's `launch` or a workflow's own step."
+)
 
 
 @dataclass
@@ -49,9 +57,7 @@ class Credentials:
             proof = proof or second_secret
         if not (text := bare("".join(words))):
             raise RemoteChildError(
-                Code.INVALID,
-                "There is no invitation. Set REMOTE_CHILD_INVITATION to one from `remote-child invite`, "
-                "or let `remote-child spawn` start this job.",
+                Code.INVALID, _ALREADY_ADMITTED if env.get("REMOTE_CHILD_ID") else _NO_INVITATION
             )
         trust = env.get("REMOTE_CHILD_TRUST", "") if trust is None else trust
         keys = parse_service_keys(trust if isinstance(trust, str) else "\n".join(trust))

@@ -85,6 +85,7 @@ async def test_a_command_that_cannot_run_is_named_on_both_sides(desk, program, s
     ("env", "status", "said"),
     [
         ({"REMOTE_CHILD_INVITATION": ""}, 78, "There is no invitation"),
+        ({"REMOTE_CHILD_INVITATION": "", "REMOTE_CHILD_ID": "ch_1"}, 78, "already admitted"),
         ({"REMOTE_CHILD_INVITATION": "rc1.AAAA"}, 78, "damaged"),
         ({"REMOTE_CHILD_TRUST": format_service_key(SigningKey().public)}, 78, "not signed by a trusted"),
         ({}, 77, "invitation_revoked"),
