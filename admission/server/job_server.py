@@ -6,6 +6,7 @@ It sits straight on the parser that uvicorn uses, because ASGI made up a sixth o
 import asyncio
 import logging
 import math
+import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -25,12 +26,14 @@ from remote_child.protocol.units import KIB
 log = logging.getLogger(__name__)
 
 Exchange = Callable[[bytes], Awaitable[bytes]]
+_Connections = dict["_Connection", asyncio.Task[None]]
 
 _LARGEST_REQUEST = LARGEST_FRAME + 64 * KIB  # with its headers
 _SEALED = b"HTTP/1.1 200 OK\r\ncontent-type: application/octet-stream\r\ncontent-length: %d\r\n%b\r\n%b"
 _TEXT = (
     "HTTP/1.1 {0} {0.phrase}\r\ncontent-type: text/plain\r\ncontent-length: {1}\r\nconnection: close\r\n\r\n"
 )
+_ORIGIN = re.compile("^https?://[^/]*")  # HTTP lets a request name its whole URL
 _TOO_LARGE = 413, "Too large.\n"
 
 
@@ -39,7 +42,7 @@ async def serving_jobs(
     exchange: Exchange, listener: socket.socket, health: Health | None = None
 ) -> AsyncIterator[None]:
     """Answer on `listener` during the block, and finish what was begun after it."""
-    connections: set[_Connection] = set()
+    connections: _Connections = {}
     server = await asyncio.get_running_loop().create_server(
         lambda: _Connection(exchange, health, connections), sock=listener, backlog=BACKLOG
     )
@@ -49,14 +52,16 @@ async def serving_jobs(
     finally:
         server.close()
         sweeping.cancel()
-        if connections:
-            await asyncio.wait([each.finish() for each in connections], timeout=FINISH_SECONDS)
         for each in connections:
+            each.finish()
+        if connections:
+            await asyncio.wait(connections.values(), timeout=FINISH_SECONDS)
+        for each, task in connections.items():
             each.transport.abort()
-            each.task.cancel()
+            task.cancel()
 
 
-async def _drop_overdue(connections: set["_Connection"]) -> None:
+async def _drop_overdue(connections: _Connections) -> None:
     """A look at them all now and then costs less than a timer for each request."""
     while True:
         await asyncio.sleep(IDLE_SECONDS / 10)
@@ -71,28 +76,35 @@ class _Pipelined(Exception):
 
 
 class _Connection(asyncio.Protocol):
-    """One request at a time. The `on_` methods are the parser's callbacks."""
+    """One request at a time. The `on_` methods are the parser's callbacks.
 
-    def __init__(self, exchange: Exchange, health: Health | None, connections: set["_Connection"]) -> None:
+    Once lost it must be in no reference cycle: the service seldom collects those, and it may hold a megabyte.
+    """
+
+    def __init__(self, exchange: Exchange, health: Health | None, connections: _Connections) -> None:
         self._exchange, self._health, self._connections = exchange, health, connections
         self._loop, self._parser = asyncio.get_running_loop(), httptools.HttpRequestParser(self)
         self._lost: asyncio.Future[None] = self._loop.create_future()
         self._closing = self._continued = False
         self._expect_request()
 
-    def finish(self) -> asyncio.Task[None]:
+    def finish(self) -> None:
         self._closing = True
         if not self._received:
             self.transport.close()
-        return self.task
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.task = self._loop.create_task(self._serve())
-        self._connections.add(self)
-        self.task.add_done_callback(lambda _: self._connections.remove(self))
+        self._connections[self] = task = self._loop.create_task(self._serve())
+        task.add_done_callback(self._forget)
+
+    def eof_received(self) -> bool:
+        """A client that has only finished sending is still owed its answer."""
+        self._closing = True
+        return self._arrived.done()
 
     def connection_lost(self, error: Exception | None) -> None:
+        del self._parser
         self._arrived.cancel()
         self._lost.cancel()
 
@@ -128,11 +140,15 @@ class _Connection(asyncio.Protocol):
         self._body += body
 
     def on_message_complete(self) -> None:
-        if self._parser.should_upgrade():
+        if self._parser.should_upgrade() and self._parser.get_method() == b"POST":
             return  # the parser has skipped the body, and raises next
         self._closing |= self._parser.get_http_version() != "1.1" or not self._parser.should_keep_alive()
         self.deadline = math.inf  # a heartbeat is held for as long as the service sees fit
         self._arrived.set_result(self._parser.get_method())
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self._connections[self]
+        self.transport.abort()  # however the task ended, nobody else would close it
 
     def _expect_request(self) -> None:
         self._url, self._body, self._received = b"", bytearray(), 0
@@ -165,7 +181,7 @@ class _Connection(asyncio.Protocol):
             except Exception:
                 log.exception("A frame could not be answered")
                 said = 500, "The service met a fault.\n"
-        elif self._health and method != b"POST" and path in PROBED:
+        elif self._health and method != b"POST" and (path := _ORIGIN.sub("", path)) in PROBED:
             said = await self._health.answer(path)
         else:
             said = 404, "This is a remote-child service. Jobs post sealed frames to it.\n"

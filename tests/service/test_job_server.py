@@ -1,12 +1,14 @@
 """The jobs' listener, spoken to over a bare socket."""
 
 import asyncio
+import gc
 import random
 import socket
 from contextlib import AsyncExitStack, suppress
 
 import httpx
 import pytest
+import uvloop
 from hypothesis import given, settings, strategies
 
 from admission.server import job_server
@@ -51,6 +53,8 @@ class Door:
             await self.release.wait()
         if request == b"garbage":
             raise Unsealed("it does not open")
+        if request == b"cancelled":
+            raise asyncio.CancelledError
         if request == b"fault":
             raise ZeroDivisionError
         return bytes(16 * LARGEST_FRAME) if request == b"much" else request[::-1]
@@ -147,6 +151,43 @@ async def test_a_request_sent_too_early_is_not_acted_on_and_spoils_no_answer(doo
     assert door.heard == [b"hold", b"other"]
 
 
+async def test_a_client_that_has_shut_its_sending_side_is_answered(door):
+    reader, writer = await door.connect(post(b"hold"))
+    writer.write_eof()
+    await door.holding.wait()
+    await response((await door.connect(post(b"other")))[0])
+    door.release.set()
+    assert await response(reader) == (200, b"dloh")
+    assert await is_closed(reader)
+
+
+async def test_a_connection_whose_task_has_died_is_closed(door):
+    reader, _ = await door.connect(post(b"cancelled"))
+    assert await asyncio.wait_for(is_closed(reader), 10)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_closed_connection_is_freed_without_the_cycle_collector(run):
+    async def scenario():
+        async with Door() as door:
+            for sent in post(b"abc"), post(b"abc")[:-1], post(b"abc") * 2, post(b"garbage"), b"\0", b"":
+                reader, writer = await door.connect(sent)
+                writer.write_eof()
+                await is_closed(reader)
+        await asyncio.sleep(0)
+
+    def alive():
+        return {id(each) for each in gc.get_objects() if type(each) is job_server._Connection}
+
+    gc.disable()
+    try:
+        before = alive()
+        run(scenario())
+        assert alive() <= before
+    finally:
+        gc.enable()
+
+
 async def test_a_client_that_reads_no_answer_is_not_heard_until_it_does(door):
     reader, writer = await door.connect(post(b"much"))
     await reader.readexactly(1)
@@ -192,6 +233,9 @@ async def test_health_is_told_to_any_method_but_post(tmp_path):
     async with MemoryService(tmp_path) as memory, Door(Health(memory.service.store)) as door:
         async with httpx.AsyncClient(base_url=door.url, trust_env=False) as client:
             assert (await client.get("/readyz?probe=1")).text == "ok\n"
+            offer = {"Connection": "upgrade", "Upgrade": "h2c"}
+            assert (await client.get("/readyz", headers=offer)).text == "ok\n"
+            assert (await client.get("/", extensions={"target": b"http://here/readyz"})).text == "ok\n"
             assert (await client.post("/readyz")).status_code == 404
             door.health.draining = True
             assert (await client.options("/readyz")).status_code == 503
