@@ -9,7 +9,7 @@ import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -45,7 +45,6 @@ class FileBlobs:
         self.whole, self._parts = folder / "whole", folder / "parts"
         for made in folder, self.whole, self._parts:
             made.mkdir(0o700, exist_ok=True)
-        self._upgrade()
 
     async def put(self, owner: str, blob: Blob, index: int, data: bytes, *, sync: bool = False) -> None:
         try:
@@ -80,13 +79,6 @@ class FileBlobs:
     def _upload(self, owner: str, blob: Blob) -> Path:
         return self._parts / f"{blob.sha256}.{hashlib.sha256(owner.encode()).hexdigest()[:32]}"
 
-    def _upgrade(self) -> None:
-        """Take over the uploads that release 0.1.0 had under way, with a file for each chunk."""
-        for chunk in list(self._parts.glob("*/[0-9]*")):
-            with suppress(OSError):  # a full disk must not keep the service from starting
-                _put(chunk.parent, int(chunk.name), chunk.read_bytes(), durable=True)
-                chunk.unlink()
-
 
 def _put(upload: Path, index: int, data: bytes, durable: bool) -> None:
     with _opened(upload, fcntl.LOCK_SH) as file:
@@ -101,21 +93,34 @@ def _keep(upload: Path, blob: Blob, whole: Path) -> bool:
     receipt = upload / "kept"  # for an owner that asks again, before the first answer was recorded
     # No chunk may land between the hashing and the move, or it would spoil the blob for all who hold it.
     with _opened(upload, fcntl.LOCK_EX) as file:
-        if not (receipt.exists() and whole.exists()):
-            file.truncate(blob.size)
-            with ThreadPoolExecutor(1) as meanwhile:
-                synced = meanwhile.submit(os.fsync, file)
-                found = measure(upload / _FILLED)
-            if failure := synced.exception():
-                (upload / _FILLED).unlink()  # a second sync could succeed without writing anything
-                raise failure
-            if found != blob:
-                return False
+        if receipt.exists() and whole.exists():
+            (upload / _FILLED).unlink()  # whatever was sent again
+        elif _settle(upload, file, blob.size) == blob:
             receipt.touch()
             (upload / _FILLED).replace(whole)
-        whole.touch()
+        else:
+            return False
+        os.utime(whole)  # not `touch`, which would leave an empty blob in place of one just collected
         sync(whole.parent)
-    return True
+    return whole.stat().st_size == blob.size
+
+
+def _settle(upload: Path, file: BinaryIO, size: int) -> Blob:
+    """Sync the upload's file, and meanwhile find what it holds."""
+    loose = list(upload.glob("[0-9]*"))  # release 0.1.0 gave each chunk a file
+    for chunk in loose:
+        file.seek(int(chunk.name) * CHUNK)
+        file.write(chunk.read_bytes())
+    file.truncate(size)
+    with ThreadPoolExecutor(1) as meanwhile:
+        synced = meanwhile.submit(os.fsync, file)
+        found = measure(upload / _FILLED)
+    if failure := synced.exception():
+        (upload / _FILLED).unlink()  # a second sync could succeed without writing anything
+        raise failure
+    for chunk in loose:
+        chunk.unlink()
+    return found
 
 
 @contextmanager

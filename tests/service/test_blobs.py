@@ -75,6 +75,20 @@ async def test_a_chunk_sent_under_a_wrong_size_does_not_block_the_true_blob(blob
     assert await stored(blobs) == DATA
 
 
+async def test_a_kept_blob_vouches_for_no_other_size(blobs):
+    await put(blobs, *BLOB.chunks)
+    assert await blobs.keep("me", BLOB)
+    assert not await blobs.keep("me", Blob(BLOB.sha256, 0))
+    assert await stored(blobs) == DATA
+
+
+async def test_a_blob_that_is_sent_again_takes_its_space_once(blobs, tmp_path):
+    for _ in range(2):
+        await put(blobs, *BLOB.chunks)
+        assert await blobs.keep("me", BLOB)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) == BLOB.size
+
+
 async def test_bytes_whose_sync_failed_are_not_kept_by_asking_again(blobs, monkeypatch):
     def failing(file):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -93,6 +107,8 @@ async def test_an_upload_begun_with_a_file_for_each_chunk_can_be_finished(tmp_pa
     for index in 0, 2:
         (upload / str(index)).write_bytes(chunk(index))
     blobs = FileBlobs(tmp_path)
+    assert not (upload / "data").exists()  # start-up looks into no upload, for each artifact has one
     await put(blobs, 1)
     assert await blobs.keep("me", BLOB)
+    assert list(upload.iterdir()) == [upload / "kept"]
     assert await stored(blobs) == DATA
