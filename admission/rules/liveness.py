@@ -73,10 +73,10 @@ def mark_reach(tx: Tx, problem: str | None, node: str) -> None:
     tx.save(presence)
 
 
-def follow_clock(tx: Tx, step: float) -> None:
+def follow_clock(tx: Tx, step: float, follower: str) -> None:
     """Move every deadline along with a clock that has stepped, so that none comes sooner or later."""
     presence = audit.presence(tx)
-    presence.stepped += step
+    presence.stepped, presence.stepped_by = presence.stepped + step, follower
     presence.awake_since = presence.awake_at = tx.now
     presence.reached_since, presence.reached_at = presence.reached_since and tx.now, 0
     tx.save(presence)

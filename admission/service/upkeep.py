@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class _Look(NamedTuple):
 class Upkeep:
     def __init__(self, store: Store, blobs: Blobs, route: Route, clock: Clock) -> None:
         self._store, self._blobs, self._route, self._clock = store, blobs, route, clock
+        self._id = secrets.token_hex(8)
         self._last: _Look | None = None
         self._returning = True  # from a restart or a failing store, however brief
         self._probed_at = clock.steady()
@@ -109,13 +111,19 @@ class Upkeep:
 
     def _step(self, look: _Look) -> float:
         """A step of the clock that no node has followed yet, or 0."""
-        # While the service was down, a step forward looks like absence. Only a step back can be seen.
-        step = look.skew.since(self._last.skew) if self._last else min(0, look.now - look.presence.awake_at)
+        presence, last = look.presence, self._last
+        if last is None:
+            # While the service was down, a step forward looks like absence. Only a step back can be seen.
+            step = min(0, look.now - presence.awake_at)
+        elif presence.stepped == last.presence.stepped or presence.stepped_by == self._id:
+            step = look.skew.since(last.skew)
+        else:
+            step = 0  # take another node's word, or two that disagree would undo each other for ever
         return step if abs(step) > _STEP else 0
 
     def _follow(self, tx: Tx, asked: float) -> None:
         if step := self._step(self._look(tx, asked)):
-            liveness.follow_clock(tx, step)
+            liveness.follow_clock(tx, step, self._id)
 
     def _catch_up(self, now: float, asked: float) -> Callable[[Tx], None] | None:
         """No rule may hold the new time against old deadlines, or set one that would then be moved too."""

@@ -39,6 +39,7 @@ class Presence(Record, kw_only=True):
     table = "singletons"
 
     stepped: float = 0  # the sum of the clock's steps that deadlines have followed
+    stepped_by: str = ""  # who followed the last
     awake_since: float = 0
     awake_at: float = 0
     reached_since: float | None = 0  # None while cut off

@@ -1,5 +1,7 @@
 """Keeping time and presence with a store that is far away, and shared."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from admission.rules import audit
@@ -66,6 +68,21 @@ async def test_a_step_that_is_undone_before_the_next_mark_moves_no_deadline(memo
     await memory.tick()
     for child in await memory.parent.children():
         assert child.expires_at.timestamp() == pytest.approx(before, abs=0.001)
+
+
+@pytest.mark.parametrize(("paused", "step"), [(60, 0), (0, 3600), (0, -3600)])
+async def test_nodes_follow_a_step_once_even_if_only_one_of_them_saw_it(memory, paused, step):
+    await memory.running()
+    service, clock = memory.service, SimpleNamespace(steady=memory.clock.steady)
+    store = SimpleNamespace(read=service.store.read, write=service.store.write, precede_writes=lambda _: None)
+    nodes = Upkeep(store, service.blobs, service.route, clock), service.upkeep
+    for node in nodes:
+        await node.mark()
+    clock.steady = lambda: memory.clock.steady() - paused  # as when a virtual machine is moved
+    memory.clock.step(step)
+    for node in nodes * 3:
+        await node.mark()
+    assert (await kinds(memory)).count("clock_stepped") == 1
 
 
 async def test_a_store_that_only_counted_the_steps_of_its_clock_still_follows_them(memory):
