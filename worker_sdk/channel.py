@@ -25,6 +25,7 @@ class Channel:
         self._identity, self._epoch, self._halt = admitted.identity, admitted.epoch, halt
         self.longest_pause = min(5, self.terms.heartbeat / 3)
         self.fenced = False
+        self.listed = False  # a report has been made, which lists the last number of each stream
         self._reporting = False
         self.away = asyncio.Event()  # set while the latest exchange has failed
         self.present = asyncio.Event()  # its opposite
@@ -36,6 +37,7 @@ class Channel:
         return self.clock.steady() - self._away_since if self.away.is_set() else 0
 
     def frame(self, body: Operation, number: int = 0, key: str | None = None) -> Leased:
+        self.listed |= isinstance(body, Report)
         return Leased(self._identity.child_id, self._identity.attempt, self._epoch, body, number, key)
 
     async def exchange(self, frame: Leased, timeout: float = FRAME_TIMEOUT) -> Reply:

@@ -13,11 +13,13 @@ from remote_child.chunks import OUTPUT_IN_FLIGHT
 from remote_child.protocol.errors import Code, RemoteChildError
 from remote_child.protocol.frames import Leased, Output
 from remote_child.protocol.limits import CHUNK
+from remote_child.protocol.replies import Refusal
 from remote_child.protocol.units import format_size
 from remote_child.protocol.values import Blob
 from worker_sdk.channel import Channel
 from worker_sdk.redaction import Redactor
 from worker_sdk.tasks import cancel, first
+from worker_sdk.transport import Unreachable
 
 Echo = Callable[[bytes], object]
 
@@ -75,15 +77,12 @@ class Spool:
         while await self._grown.wait():
             self._grown.clear()
             while self._sent < self._size:
-                began = self._sent
                 try:
                     await self._burst()
                 except RemoteChildError as refusal:
                     if refusal.code != Code.SEQUENCE_GAP or not self._sent:
                         break  # the report gives the true end, so the parent sees what is missing
-                    # Later frames can overtake, and are sent again. A gap before the first means that
-                    # the service has lost some, and repeating the rest is harmless.
-                    self._sent = self._sent if self._sent > began else 0
+                    self._sent = 0  # the service has lost some, and repeating the rest is harmless
                 if self._size - self._sent < CHUNK and not self._closed:
                     # Real time: this paces the machine, and no rule of the protocol depends on it.
                     await first(asyncio.sleep(_GATHER_SECONDS), self._urgent.wait())
@@ -91,33 +90,42 @@ class Spool:
             self.drained.set()
 
     async def _burst(self) -> None:
-        """Send one frame, and a few behind it while there are full ones, so that round trips overlap."""
-        flights: deque[tuple[int, asyncio.Task[None]]] = deque()
+        """Send one frame, and a few behind it while there are full ones, so that round trips overlap.
+
+        Only the first is tried again. They share the link, and on a slow one would all time out for ever.
+        """
+        flights: deque[tuple[int, asyncio.Task[bool]]] = deque()
         end = self._sent
 
-        def launch() -> None:
+        def launch(*, insist: bool = False) -> None:
             nonlocal end
             piece = self._piece(end)
             end += len(piece.data)
-            flights.append((end, asyncio.create_task(self._send(piece))))
+            flights.append((end, asyncio.create_task(self._send(piece, insist))))
 
         try:
-            launch()
+            launch(insist=True)
             while flights:
                 while len(flights) < self._window and self._size - end >= CHUNK:
                     launch()
-                await flights[0][1]
+                if not await flights[0][1]:
+                    return
                 self._sent = flights.popleft()[0]
         finally:
             with suppress(RemoteChildError):  # the first refusal is the one to act on
                 await cancel(*(flight for _, flight in flights))
 
-    async def _send(self, piece: Output) -> None:
-        began = self._channel.clock.steady()
-        await self._channel.deliver(piece)
-        # Frames in flight share the link, and on a slow one too many would all run out of time.
-        brisk = self._channel.clock.steady() - began < _BRISK_SECONDS
-        self._window = min(self._window + 1, OUTPUT_IN_FLIGHT) if brisk else max(1, self._window // 2)
+    async def _send(self, piece: Output, insist: bool) -> bool:
+        """Say whether the service took it, and fit the window to how it fared."""
+        channel, began, taken = self._channel, self._channel.clock.steady(), False
+        with suppress(Unreachable):
+            reply = await (channel.deliver(piece) if insist else channel.exchange(channel.frame(piece)))
+            taken = not isinstance(reply.body, Refusal)
+        if not taken or channel.clock.steady() - began >= _BRISK_SECONDS:
+            self._window = max(1, self._window // 2) if taken else 1
+        elif len(piece.data) == CHUNK:  # a small frame is brisk on any link
+            self._window = min(self._window + 1, OUTPUT_IN_FLIGHT)
+        return taken
 
     def _wake(self) -> None:
         self._waking = False

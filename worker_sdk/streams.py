@@ -96,7 +96,9 @@ class OrderedStream:
                 except RemoteChildError as refusal:
                     entry.refusal = refusal  # a refused operation uses up its number too
                 self._used += 1
-                if entry.refusal and entry.goes_again(entry.refusal):
+                # Going again moves up the numbers of those behind, past the last that a report listed.
+                crowds_out = self._channel.listed and len(self.waiting) > 1
+                if entry.refusal and not crowds_out and entry.goes_again(entry.refusal):
                     entry.refusal, entry.key = None, new_key()
                     continue
             except RemoteChildError as refusal:

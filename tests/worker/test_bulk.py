@@ -7,7 +7,7 @@ import pytest
 
 from remote_child.chunks import OUTPUT_IN_FLIGHT
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.frames import Artifact, Output
+from remote_child.protocol.frames import Artifact, Output, Report
 from remote_child.protocol.limits import CHUNK
 from tests.worker.desk import until
 
@@ -46,6 +46,37 @@ async def test_chunks_that_are_lost_again_are_an_error(memory):
         await worker.artifact("file", b"Gone")
 
 
+async def test_a_lost_file_does_not_cost_a_stopped_child_the_files_behind_it(memory):
+    child, reported = await memory.invite(), asyncio.Event()
+    losing_chunks(memory, times=1)
+    lose = memory.on_frame
+
+    async def on_frame(frame):
+        body = getattr(frame, "body", None)
+        if isinstance(body, Report):
+            reported.set()
+        elif isinstance(body, Artifact) and not reported.is_set():
+            raise OSError("the parent is away")
+        await lose(frame)
+
+    async def work():
+        async with memory.admit() as worker:
+            await worker.artifact("lost", b"Lost")
+            await worker.artifact("last", b"Last")
+            await child.stop()
+            await asyncio.Event().wait()
+
+    async def ended():
+        await memory.clock.advance(0.2)
+        return working.done()
+
+    memory.on_frame = on_frame
+    working = asyncio.create_task(work())
+    await until(ended)
+    await working
+    assert (await child.fetch("last", memory.folder / "last")).verified
+
+
 @pytest.mark.parametrize(("round_trip", "widest"), [(0.1, OUTPUT_IN_FLIGHT), (3, 1)])
 async def test_output_keeps_as_many_frames_in_flight_as_the_link_can_carry(memory, round_trip, widest):
     child, flying, counts = await memory.invite(), set(), []
@@ -68,3 +99,26 @@ async def test_output_keeps_as_many_frames_in_flight_as_the_link_can_carry(memor
         await until(arrived)
     assert max(counts) == widest
     assert await child.logs() == DATA
+
+
+async def test_output_gets_through_a_link_that_has_become_too_slow_for_its_window(memory):
+    child, sent_at = await memory.invite(), []
+
+    async def on_frame(frame):
+        """From the tenth frame on, any that shares the link runs out of time."""
+        if isinstance(body := getattr(frame, "body", None), Output) and body.offset >= 10 * CHUNK:
+            sent_at.append(now := memory.clock.steady())
+            await memory.clock.sleep(3)
+            if sum(abs(at - now) < 2 for at in sent_at) > 1 and len(sent_at) < 20:
+                raise TimeoutError
+
+    async def arrived():
+        await memory.clock.advance(3)
+        return (await child.show()).attempts[0].output.size == 12 * CHUNK
+
+    memory.on_frame = on_frame
+    async with memory.admit() as worker:
+        worker.write(DATA[: 12 * CHUNK])
+        await until(arrived)
+    assert len(sent_at) < 20
+    assert await child.logs() == DATA[: 12 * CHUNK]
