@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from contextlib import AsyncExitStack
 from typing import Any
 
 import httpx
@@ -70,12 +69,8 @@ class IssuerKeys:
 
     async def _refresh(self) -> None:
         try:
-            async with self._clock.timeout(TIMEOUT), AsyncExitStack() as stack:
-                # Fetches are an hour apart, so a connection is not worth keeping.
-                http = self._http or await stack.enter_async_context(
-                    client_for(self._issuer, httpx.AsyncClient, timeout=None)
-                )
-                self._keys = _signing_keys(await _get(http, await self._discover(http)))
+            async with self._clock.timeout(TIMEOUT):
+                self._keys = _signing_keys(await self._get(await self._discover()))
             self._fetched_at, self._failure = self._clock.steady(), None
         except Exception as error:  # whatever an issuer or a proxy does wrong, the last good keys stay
             cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
@@ -84,9 +79,9 @@ class IssuerKeys:
         finally:
             self._fetch = None
 
-    async def _discover(self, http: httpx.AsyncClient) -> str:
+    async def _discover(self) -> str:
         # Field by field: GitHub's document has no authorization endpoint, and fails as a whole.
-        metadata = OpenIDProviderMetadata(await _get(http, get_well_known_url(self._issuer, external=True)))
+        metadata = OpenIDProviderMetadata(await self._get(get_well_known_url(self._issuer, external=True)))
         metadata.validate_issuer()
         metadata.validate_jwks_uri()
         if metadata["issuer"] != self._issuer:
@@ -97,8 +92,15 @@ class IssuerKeys:
             raise ValueError("its jwks_uri is not a remote https URL")
         return url
 
+    async def _get(self, url: str) -> dict[str, Any]:
+        if self._http:
+            return await _document(self._http, url)
+        # Fetches are an hour apart, and the keys may be on another host than the issuer.
+        async with client_for(url, httpx.AsyncClient, timeout=None) as http:
+            return await _document(http, url)
 
-async def _get(http: httpx.AsyncClient, url: str) -> dict[str, Any]:
+
+async def _document(http: httpx.AsyncClient, url: str) -> dict[str, Any]:
     body = bytearray()
     async with http.stream("GET", url, headers={"Accept-Encoding": "identity"}) as response:
         if response.status_code != httpx.codes.OK:

@@ -1,6 +1,7 @@
 """Fetching and keeping an issuer's keys."""
 
 import asyncio
+from contextlib import suppress
 
 import httpx
 import jwt
@@ -9,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from admission.testing import HANG, StandInIssuer
 from admission.verifiers import oidc_workload
-from admission.verifiers.keys import FRESH, OLDEST, PAUSE, PAUSE_WITHOUT_KEYS
-from remote_child.protocol.errors import Code
+from admission.verifiers.keys import FRESH, OLDEST, PAUSE, PAUSE_WITHOUT_KEYS, IssuerKeys
+from remote_child.protocol.errors import Code, RemoteChildError
 from tests.identity.support import AUDIENCE, Door, in_time, refused
 
 
@@ -26,6 +27,18 @@ def serve(stand_in, route, path, **response):
 async def test_many_jobs_share_one_fetch(github, admit):
     assert all(await asyncio.gather(*(admit() for _ in range(20))))
     assert github.calls == {"discovery": 1, "keys": 1}
+
+
+async def test_each_address_gets_the_proxy_and_certificates_that_suit_it(monkeypatch, clock, github):
+    document = {"issuer": github.url, "jwks_uri": "https://keys.example/keys"}
+    serve(github, "discovery", "/.well-known/openid-configuration", json=document)
+    addresses = []
+    monkeypatch.setattr(
+        "admission.verifiers.keys.client_for", lambda url, *_, **__: addresses.append(url) or github.client()
+    )
+    with suppress(RemoteChildError):
+        await IssuerKeys(github.url, clock, None).find("any", "RS256")
+    assert addresses == [f"{github.url}/.well-known/openid-configuration", document["jwks_uri"]]
 
 
 @pytest.mark.parametrize("route", ["discovery", "keys"])
