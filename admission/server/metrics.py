@@ -20,6 +20,7 @@ from admission.store.records import Child, Event
 from remote_child import __version__
 from remote_child.protocol.errors import RemoteChildError
 from remote_child.protocol.sealing import Unsealed
+from remote_child.protocol.states import ENDED
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
@@ -40,6 +41,8 @@ class Metrics:
 
         gauge("info", "The running release.", "version").labels(__version__).set(1)
         self.events = counter("events", "Audit rows that this node committed.", "kind", "state")
+        for state in ENDED:  # `increase()` misses the first count of a series that did not exist
+            self.events.labels("ended", state)
         self.failures = counter("store_failures", "Transactions that the store could not finish.")
         self.seconds = prometheus.Histogram(
             "store_seconds",

@@ -31,6 +31,7 @@ def test_a_node_counts_its_work_and_is_alive_but_not_ready_while_its_database_is
         figures = scrape(port)
         assert figures["remote_child_events_total", "admitted", "admitted"] == 1
         assert figures["remote_child_events_total", "ended", "completed"] == 1
+        assert figures["remote_child_events_total", "ended", "uncertain"] == 0
         assert figures["remote_child_frames_total", "answered"] >= 3
         assert figures["remote_child_control_calls_total", "200"] >= 2
         assert (figures["remote_child_children", "active"], figures["remote_child_ready",]) == (0, 1)
