@@ -37,8 +37,11 @@ class _Upload(Entry):
         return map(self._put, self.body.blob.chunks)
 
     async def prepare(self) -> None:
+        async def put(index: int) -> None:
+            await self._channel.deliver(self._put(index), timeout=_patience(self.body.blob))
+
         if self.needs_chunks:
-            await chunks.each_chunk(self.body.blob, lambda index: self._channel.deliver(self._put(index)))
+            await chunks.each_chunk(self.body.blob, put)
 
     def goes_again(self, refusal: RemoteChildError) -> bool:
         # Chunks are synced only once they are named, so a power cut at the parent can lose accepted ones.
@@ -85,9 +88,7 @@ class Files:
 
     async def fetch(self, blob: Blob, path: Path) -> None:
         async def get(index: int) -> bytes:
-            # The chunks in flight share a laptop's uplink, and asking again would only add to its queue.
-            patience = FRAME_TIMEOUT * min(chunks.IN_FLIGHT, len(blob.chunks))
-            result = (await self._channel.deliver(Get(blob, index), timeout=patience)).body
+            result = (await self._channel.deliver(Get(blob, index), timeout=_patience(blob))).body
             return result.data if isinstance(result, Chunk) else b""
 
         await chunks.download(blob, get, path)
@@ -119,6 +120,11 @@ class Files:
             self._recorded[type(upload.body), upload.body.name] = upload.body.blob
         elif upload.refusal and not upload.awaited:
             self._note(f"{upload.body.name} was not kept. {upload.refusal}")
+
+
+def _patience(blob: Blob) -> float:
+    """The chunks in flight share a laptop's link, and trying again would only add to its queue."""
+    return FRAME_TIMEOUT * min(chunks.IN_FLIGHT, len(blob.chunks))
 
 
 def _snapshot(source: bytes | Path, limit: int) -> tuple[IO[bytes], Blob]:

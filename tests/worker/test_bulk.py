@@ -7,9 +7,10 @@ import pytest
 
 from remote_child.chunks import OUTPUT_IN_FLIGHT
 from remote_child.protocol.errors import Code, RemoteChildError
-from remote_child.protocol.frames import Artifact, Output, Report
+from remote_child.protocol.frames import Artifact, Output, Put, Report
 from remote_child.protocol.limits import CHUNK
 from tests.worker.desk import until
+from worker_sdk.link import FRAME_TIMEOUT
 
 DATA = random.Random(1).randbytes(30 * CHUNK)
 
@@ -122,3 +123,21 @@ async def test_output_gets_through_a_link_that_has_become_too_slow_for_its_windo
         await until(arrived)
     assert len(sent_at) < 20
     assert await child.logs() == DATA[: 12 * CHUNK]
+
+
+async def test_chunks_that_share_a_slow_link_are_given_time_for_all_of_them(memory):
+    child, puts = await memory.invite(), []
+
+    async def on_frame(frame):
+        if isinstance(body := getattr(frame, "body", None), Put):
+            puts.append(body.index)
+            await memory.clock.sleep(FRAME_TIMEOUT + 5 if len(puts) <= 2 else 0)
+
+    async def kept():
+        await memory.clock.advance(2)
+        return (await child.show()).attempts[0].artifacts
+
+    memory.on_frame = on_frame
+    async with memory.admit() as worker:
+        await asyncio.gather(worker.artifact("file", DATA[: 2 * CHUNK]), until(kept))
+    assert sorted(puts) == [0, 1]
