@@ -27,7 +27,7 @@ async def fill(laptop, count):
 
 async def measure(count):
     # One job at a time, so that the children that are spawned here queue and take no processor.
-    with rig.machine(f"{SCRIPTED}capacity = 1\n[limits]\nmessage_rate = 1000") as laptop:
+    with rig.machine(SCRIPTED.replace("[targets.local]", "[targets.local]\ncapacity = 1")) as laptop:
         laptop.work = Project(laptop.work, {"app.py": LINES}).root
         await fill(laptop, count)
         began = time.perf_counter()
