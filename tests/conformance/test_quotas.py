@@ -35,8 +35,9 @@ async def test_an_oversize_frame_is_refused_until_the_limit_is_raised(world):
 async def test_a_deeply_nested_or_broken_frame_is_refused(world):
     worker = await world.running()
     whole = encode(worker.frame(Message("Hello")))
-    nested = bytes([whole[0] + 1]) + whole[1:] + encode("new") + b"\x91" * 100_000 + b"\x00"
-    for data in nested, b"\x91" * 100_000, whole[:-1], b"\xdd\xff\xff\xff\xff", b"":
+    deep = b"\x91" * 250_000  # about all that a frame holds: Python 3.14 recurses until its stack is full
+    nested = bytes([whole[0] + 1]) + whole[1:] + encode("new") + deep + b"\x00"
+    for data in nested, deep, whole[:-1], b"\xdd\xff\xff\xff\xff", b"":
         refused(await worker.exchange(data), Code.FRAME_MALFORMED)
     accepted(await worker.exchange(whole))
 
